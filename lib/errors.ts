@@ -27,7 +27,8 @@ export class ClusterError<Code extends string = string> extends Error {
 
 /** The message of anything that can be thrown. */
 export function messageOf(thrown: unknown): string {
-  return thrown instanceof Error ? thrown.message : typeof thrown === 'object' ? 'a thrown object' : String(thrown);
+  const message = (thrown as { message?: unknown } | undefined)?.message ?? thrown;
+  return typeof message === 'string' ? message : `a thrown ${typeof thrown}`;
 }
 
 /** The `code` of anything that can be thrown. */
