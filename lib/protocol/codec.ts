@@ -1,0 +1,203 @@
+import { Packr, REUSE_BUFFER_MODE, Unpackr } from 'msgpackr';
+import { ClusterError, type ErrorDetails, messageOf } from '../errors.js';
+import { Clone, CLONE_MARK, deserializeClone, isError } from './clone.js';
+import { MAX_SHAPES, ShapeTable } from './shapes.js';
+import { Survey } from './survey.js';
+
+/** A user's own encoding of arguments, results and pushed values. */
+export interface Transcode {
+  encode(value: unknown): Buffer;
+  decode(bytes: Buffer): unknown;
+}
+
+const SHORT_COPY = 64;
+
+/** The bytes of one value. They never change, but they share their memory with other values until `keep()`. */
+export class Encoded {
+  bytes: Buffer;
+  start: number;
+  end: number;
+
+  constructor(bytes: Buffer, start: number, end: number) {
+    this.bytes = bytes;
+    this.start = start;
+    this.end = end;
+  }
+
+  get size(): number {
+    return this.end - this.start;
+  }
+
+  view(): Buffer {
+    return this.bytes.subarray(this.start, this.end);
+  }
+
+  copyTo(target: Buffer, at: number): void {
+    copyBytes(this.bytes, this.start, this.end, target, at);
+  }
+
+  /** Moves to memory of its own, so that holding on to it pins nothing else. */
+  keep(): this {
+    if (this.size === this.bytes.length) return this;
+    const own = Buffer.alloc(this.size);
+    this.copyTo(own, 0);
+    this.bytes = own;
+    this.start = 0;
+    this.end = own.length;
+    return this;
+  }
+}
+
+function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): void {
+  if (end - start > SHORT_COPY) source.copy(target, at, start, end);
+  else for (let i = start; i < end; i++) target[at++] = source[i]!;
+}
+
+/** msgpackr reads the strings of a source this short without leaving JavaScript, which is faster. */
+const shortSource = Buffer.alloc(128);
+/** Buffers within a smaller message are copied out, since a view would pin the whole chunk. */
+const VIEW_THRESHOLD = 16 * 1024;
+
+/** Decodes the values of one sender. */
+export class ValueReader {
+  readonly #shapes: string[][] = [];
+  readonly #unpackr: Unpackr & { copyBuffers?: boolean } = new Unpackr({
+    mapsAsObjects: true,
+    getStructures: () => this.#shapes.map(keys => [...keys]),
+  });
+
+  get shapeCount(): number {
+    return this.#shapes.length;
+  }
+
+  learn(keys: unknown): void {
+    const valid = Array.isArray(keys) && keys.every(key => typeof key === 'string');
+    if (!valid || this.#shapes.length >= MAX_SHAPES) throw new ClusterError('BAD_PACKET', 'a record shape is invalid');
+    this.#shapes.push(keys);
+  }
+
+  /** With `mayBorrow`, large Buffers in the result are views of `bytes`. */
+  read(bytes: Buffer, start: number, end: number, mayBorrow: boolean): unknown {
+    if (bytes[start] === CLONE_MARK) return deserializeClone(bytes.subarray(start, end));
+    const size = end - start;
+    this.#unpackr.copyBuffers = !mayBorrow || size < VIEW_THRESHOLD;
+    if (size > shortSource.length) return this.#unpackr.unpack(bytes, { start, end });
+    copyBytes(bytes, start, end, shortSource, 0);
+    return this.#unpackr.unpack(shortSource, size);
+  }
+}
+
+const dictionaryPackr = new Packr({ useRecords: false, variableMapSize: true });
+/** msgpackr appends to one slab and makes the next one as large as the last, so it is set at both ends. */
+const SLAB_SIZE = 128 * 1024;
+const MAX_SLAB_SIZE = 4 * 1024 * 1024;
+dictionaryPackr.useBuffer(Buffer.allocUnsafeSlow(SLAB_SIZE));
+
+/** Encodes one client's values, and decodes them again for use within its own process. */
+export class Codec {
+  readonly transcode: Transcode | undefined;
+  readonly #limit: number;
+  readonly #site: ErrorDetails;
+  readonly #table = new ShapeTable();
+  #reader: ValueReader | undefined;
+
+  constructor(limit: number, transcode: Transcode | undefined, site: ErrorDetails) {
+    this.#limit = limit;
+    this.transcode = transcode;
+    this.#site = site;
+  }
+
+  /** What a reader must have learnt before it is given anything encoded so far. */
+  get shapes(): readonly string[][] {
+    return this.#table.shapes;
+  }
+
+  /** `isList` promises a dense array with no named properties, which saves a check. */
+  encode(value: unknown, isList = false): Encoded {
+    let encoded: Encoded;
+    try {
+      encoded = this.#pack(value, isList) ?? this.#packClone(new Clone(value));
+    } catch (cause) {
+      throw this.#unsendable(cause);
+    }
+    return this.within(this.#limit, encoded);
+  }
+
+  /** Never throws: an error that cannot travel whole goes with its primitive fields. */
+  encodeError(error: unknown, limit = this.#limit): Encoded {
+    try {
+      return this.within(limit, this.encode(error));
+    } catch (failure) {
+      const summary = summarize(isError(error) ? error : (failure as Error));
+      return this.#packClone(new Clone(summary));
+    }
+  }
+
+  encodeShape(index: number): Encoded {
+    return this.#pack(this.shapes[index], true)!;
+  }
+
+  within(limit: number, encoded: Encoded): Encoded {
+    if (encoded.size > limit) throw this.tooLarge(encoded, limit);
+    return encoded;
+  }
+
+  tooLarge({ size }: Encoded, limit: number): ClusterError {
+    const message = `a value of ${size} bytes cannot be sent: maxMessageSize is ${limit}`;
+    return new ClusterError('MESSAGE_TOO_LARGE', message, this.#site);
+  }
+
+  /** A fresh copy of a value that this codec encoded. */
+  decode({ bytes, start, end }: Encoded): unknown {
+    const reader = (this.#reader ??= new ValueReader());
+    while (reader.shapeCount < this.shapes.length) reader.learn(this.shapes[reader.shapeCount]);
+    return reader.read(bytes, start, end, false);
+  }
+
+  /** Applies the `transcode` option, if any, to an argument, a result or a pushed value. */
+  wrap(value: unknown): unknown {
+    if (this.transcode === undefined || value === undefined) return value;
+    try {
+      return this.transcode.encode(value);
+    } catch (cause) {
+      throw this.#unsendable(cause);
+    }
+  }
+
+  unwrap(value: unknown): unknown {
+    return this.transcode === undefined || value === undefined ? value : this.transcode.decode(value as Buffer);
+  }
+
+  #pack(value: unknown, isList: boolean): Encoded | undefined {
+    const survey = new Survey();
+    if (!(isList ? survey.itemsFit(value as unknown[], 1) : survey.fits(value, 0))) return undefined;
+    const packr = survey.hasDictionary ? dictionaryPackr : this.#table.packr;
+    const slab = packr.pack(value, REUSE_BUFFER_MODE) as Buffer & { start: number; end: number };
+    if (slab.length > MAX_SLAB_SIZE) packr.useBuffer(Buffer.allocUnsafeSlow(SLAB_SIZE));
+    return new Encoded(slab, slab.start, slab.end);
+  }
+
+  #packClone(clone: Clone): Encoded {
+    const packed = this.#pack(clone.root, false);
+    if (packed) return packed;
+    const bytes = clone.serialize();
+    return new Encoded(bytes, 0, bytes.length);
+  }
+
+  #unsendable(cause: unknown): ClusterError {
+    return new ClusterError('UNSENDABLE', `a value cannot be sent: ${messageOf(cause)}`, { ...this.#site, cause });
+  }
+}
+
+const SUMMARY_TEXT = 1024;
+const SUMMARY_FIELDS = 12;
+
+function summarize(error: Error): Error {
+  const summary = new Error();
+  for (const key of ['name', 'message', 'stack', 'code', ...Object.keys(error).slice(0, SUMMARY_FIELDS)]) {
+    const field: unknown = Reflect.get(error, key);
+    if (typeof field === 'string') Reflect.set(summary, key, field.slice(0, SUMMARY_TEXT));
+    else if (typeof field === 'number' || typeof field === 'boolean') Reflect.set(summary, key, field);
+  }
+  return summary;
+}
