@@ -1,0 +1,98 @@
+import Base from 'sdk-base';
+import { build } from './client/builder.js';
+import { CLOSE } from './client/cluster_client.js';
+import { close } from './client/controls.js';
+import type { DelegateOptions } from './client/methods.js';
+import type { ClusterOptions } from './client/options.js';
+import { becomeReady, failReadyQuietly, watchListeners } from './client/sdk_base.js';
+import type { Client, DataClientClass, Delegated } from './client/types.js';
+import { ClusterError, codeOf } from './errors.js';
+import type { DelegateKind } from './protocol/link.js';
+
+export interface APIClientOptions {
+  /** Builds `_client` instead of this package's `cluster`; egg passes its own. */
+  cluster?(this: void, DataClient: never, options?: never): unknown;
+  /** The name of a method that makes this client ready, instead of `_client` becoming so. */
+  initMethod?: string;
+}
+
+/** How each method is delegated: a kind such as `'invoke'`, or a kind and its options. */
+export type Delegates = Record<string, string | readonly (string | DelegateOptions)[]>;
+
+type InstanceOf<Real> = Real extends DataClientClass ? InstanceType<Real> : Real;
+
+type ChosenBy<Real, Kinds> = {
+  [Name in keyof Kinds]: Kinds[Name] extends DelegateKind
+    ? Delegated<Name extends keyof Real ? Real[Name] : never, Kinds[Name]>
+    : Kinds[Name] extends readonly [infer Kind extends DelegateKind, infer Options]
+      ? Delegated<Name extends keyof Real ? Real[Name] : never, Kind, Options>
+      : never;
+};
+
+interface AnyBuilder {
+  delegate(from: string, ...how: unknown[]): unknown;
+  create(options: unknown): unknown;
+}
+
+/**
+ * A base for a client with logic of its own in every process, in front of one shared `DataClient`.
+ * `Real` is that class or its instance type; `Kinds` repeats `delegates`, to type the methods listed there.
+ */
+export class APIClientBase<Real = object, Kinds = object> extends Base {
+  declare readonly _client: Client<InstanceOf<Real>, ChosenBy<InstanceOf<Real>, Kinds>>;
+
+  /** The getters below are read here, before a subclass's own fields exist. */
+  constructor(options?: APIClientOptions & object) {
+    super(options);
+    const { cluster = build, initMethod } = this.options as APIClientOptions;
+    const builder = cluster(this.DataClient as never, this.clusterOptions as never) as AnyBuilder;
+    for (const [name, how] of Object.entries(this.delegates)) builder.delegate(name, ...[how].flat());
+    const client = (this._client = builder.create(this.options) as this['_client']);
+
+    const forwarders = new Map<string | symbol, (...args: unknown[]) => unknown>();
+    watchListeners(this, (event, wanted) => {
+      const old = forwarders.get(event);
+      if (old) client.removeListener(event, old);
+      if (!wanted) return void forwarders.delete(event);
+      const forward = (...args: unknown[]): unknown => this.emit(event, ...args);
+      forwarders.set(event, forward);
+      client.on(event, forward);
+    });
+    if (initMethod) return;
+    client.ready((error: Error | null | undefined) => {
+      if (!error) return becomeReady(this);
+      if (codeOf(error) === 'CLOSED') return failReadyQuietly(this, error);
+      this.ready(error);
+      if (client.isReady) becomeReady(this);
+      else client.once('cluster:leader', () => becomeReady(this));
+    });
+  }
+
+  /** The class to share. */
+  get DataClient(): DataClientClass {
+    throw new ClusterError(
+      'BAD_ARGUMENT',
+      `${this.constructor.name} must have a getter DataClient that returns a class`,
+    );
+  }
+
+  get delegates(): Delegates {
+    return {};
+  }
+
+  get clusterOptions(): ClusterOptions {
+    return {};
+  }
+
+  get isClusterClientLeader(): boolean {
+    return this._client.isClusterClientLeader;
+  }
+
+  close(): Promise<void> {
+    return close(this._client);
+  }
+
+  [CLOSE](): Promise<void> {
+    return close(this._client);
+  }
+}

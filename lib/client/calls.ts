@@ -1,0 +1,277 @@
+import { AsyncResource } from 'node:async_hooks';
+import type { Codec } from '../protocol/codec.js';
+import type { Link } from '../protocol/link.js';
+import { Kind } from '../protocol/messages.js';
+import { periodFor, Ticker } from '../time.js';
+import { argumentsAsCalled, encodeArguments } from './arguments.js';
+import type { Call } from './call.js';
+import { aborted, backlogFull, leaderLost, type Site, timedOut } from './call_errors.js';
+import { diagnostics } from './diagnostics.js';
+import type { Settings } from './options.js';
+import { SignalWatch } from './signals.js';
+
+export interface CallsOwner {
+  readonly site: Site;
+  /** Why a call that has waited `maxWaitTime` was never sent. */
+  waitError(): Error;
+  error(error: unknown): void;
+}
+
+/** About what a call weighs besides its arguments. */
+const CALL_OVERHEAD = 256;
+/** An idempotent call that has outlived this many leaders may be what kills them. */
+const MAX_RESENDS = 5;
+const LONGEST_TICK = 50;
+
+/** The table of one client's calls: those that wait for a leader, and those that wait for its answer. */
+export class Calls {
+  /** While set, new calls fail with what it returns. */
+  refusal: (() => unknown) | undefined;
+
+  readonly #owner: CallsOwner;
+  readonly #settings: Settings;
+  readonly #codec: Codec;
+  readonly #ticker = new Ticker(elapsed => this.#expire(elapsed));
+  readonly #signals = new SignalWatch<Call>(call => this.abandon(call, aborted(call, this.#owner.site)));
+  #waiting = new Set<Call>();
+  readonly #pending = new Map<number, Call>();
+  /** One-way calls that the leader has not yet said it started. */
+  #unconfirmed: Call[] = [];
+  /** Where pending calls went. It outlasts `#accepting` while a leader drains. */
+  #link: Link | undefined;
+  #accepting = false;
+  #lastId = 0;
+  #backlog = 0;
+  /** The shortest time that the ticker has been set for. */
+  #shortest = Infinity;
+
+  constructor(owner: CallsOwner, settings: Settings, codec: Codec) {
+    this.#owner = owner;
+    this.#settings = settings;
+    this.#codec = codec;
+  }
+
+  get waiting(): ReadonlySet<Call> {
+    return this.#waiting;
+  }
+
+  get inFlight(): number {
+    return this.#pending.size + this.#unconfirmed.length;
+  }
+
+  /** Never throws: whatever goes wrong fails this call alone. */
+  submit(call: Call): void {
+    try {
+      if (diagnostics.callStart.hasSubscribers || diagnostics.callEnd.hasSubscribers) this.#observe(call);
+      if (this.refusal) throw this.refusal();
+      if (call.signal !== undefined) {
+        if (call.signal.aborted) throw aborted(call, this.#owner.site);
+        this.#signals.add(call.signal, call);
+      }
+      if (this.#settings.trace !== undefined && !call.publication) call.carrier = this.#settings.trace.capture();
+      if (this.#accepting) this.#send(call, this.#link!);
+      else this.#wait(call);
+    } catch (error) {
+      this.#fail(call, error);
+    }
+  }
+
+  /** Sends `first`, then every waiting call in order. */
+  open(link: Link, first: Call[]): void {
+    this.#link = link;
+    const queue = (this.#waiting = new Set([...first, ...this.#waiting]));
+    // A real method in this process may add to the queue, or begin a handover, which replaces it.
+    for (const call of queue) {
+      if (this.#waiting !== queue) return;
+      queue.delete(call);
+      try {
+        if (link.isLocal) call.args = argumentsAsCalled(this.#codec, call);
+        if (link.isLocal && call.context) call.context.runInAsyncScope(() => this.#send(call, link));
+        else this.#send(call, link);
+      } catch (error) {
+        this.#fail(call, error);
+      }
+    }
+    this.#accepting = this.#waiting === queue;
+  }
+
+  /** The leader starts no call after `lastStarted`, so those go back to wait for the next one. */
+  takeBack(lastStarted: number): void {
+    this.#requeue(call => call.id > lastStarted);
+  }
+
+  /** The leader is gone. Only calls after `lastSent` are sure not to have run. */
+  lose(lastSent: number, cause: unknown): void {
+    this.#requeue(
+      call => call.id > lastSent || (call.method.idempotent && !call.stream?.hasItems && call.resends++ < MAX_RESENDS),
+    );
+    this.#link = undefined;
+    const { site } = this.#owner;
+    const oneways = this.#unconfirmed.splice(0);
+    for (const call of oneways) this.#finish(call);
+    const lost = oneways.filter(call => !call.publication);
+    if (lost[0]) this.#owner.error(leaderLost(`${lost.length} one-way call(s)`, lost[0].method.name, site, cause));
+    for (const { id, method } of this.#pending.values()) {
+      this.reject(id, leaderLost(`a call to ${method.name}`, method.name, site, cause));
+    }
+  }
+
+  resolve(id: number, value: unknown): void {
+    const call = this.#pending.get(id);
+    if (call === undefined) return;
+    this.#pending.delete(id);
+    this.#finish(call);
+    call.resolve(value);
+  }
+
+  reject(id: number, error: unknown): void {
+    const call = this.#pending.get(id);
+    if (call === undefined) return;
+    this.#pending.delete(id);
+    this.#fail(call, error);
+  }
+
+  confirm(lastStarted: number): void {
+    const unconfirmed = this.#unconfirmed;
+    let count = 0;
+    while (count < unconfirmed.length && unconfirmed[count]!.id <= lastStarted) this.#finish(unconfirmed[count++]!);
+    unconfirmed.splice(0, count);
+  }
+
+  item(id: number, value: unknown, cost: number): void {
+    this.#pending.get(id)?.stream?.item(value, cost);
+  }
+
+  pull(call: Call, cost: number, reads: number): boolean {
+    return this.#pending.has(call.id) && this.#link!.pull(call.id, cost, reads);
+  }
+
+  /** Stops waiting for a call, and tells the leader. Without an error, the call resolves to nothing. */
+  abandon(call: Call, error?: unknown): void {
+    if (this.#pending.delete(call.id)) this.#link!.cancel(call.id);
+    else if (!this.#waiting.delete(call)) return;
+    if (error !== undefined) return this.#fail(call, error);
+    this.#finish(call);
+    call.resolve(undefined);
+  }
+
+  abandonStreams(error: unknown): void {
+    for (const call of [...this.#pending.values(), ...this.#waiting]) if (call.stream) this.abandon(call, error);
+  }
+
+  abandonWaiting(error: unknown): void {
+    // A copy, because a listener for the error may make another call.
+    for (const call of Array.from(this.#waiting)) this.abandon(call, error);
+  }
+
+  close(error: unknown): void {
+    this.abandonWaiting(error);
+    this.#ticker.period = Infinity;
+  }
+
+  #observe(call: Call): void {
+    call.observed = { channel: this.#settings.name, method: call.method.name, startedAt: performance.now() };
+    diagnostics.callStart.publish(call.observed);
+  }
+
+  /** Counts a call against the backlog. An empty backlog admits any one call. */
+  #charge(call: Call, queued: number): void {
+    const cost = (call.payload?.size ?? 0) + CALL_OVERHEAD;
+    const used = Math.max(this.#backlog, queued);
+    const { maxBacklogSize } = this.#settings;
+    if (used + cost > maxBacklogSize && used > 0) throw backlogFull(call, maxBacklogSize, this.#owner.site);
+    this.#backlog += call.cost = cost;
+  }
+
+  #wait(call: Call): void {
+    try {
+      call.payload ??= encodeArguments(this.#codec, call.args!, call.carrier);
+    } catch (error) {
+      // It can still be passed by reference, if this process comes to lead.
+      if (this.#settings.isLeader === false && !this.#settings.singleMode) throw error;
+    }
+    this.#charge(call, 0);
+    call.context = new AsyncResource('cluster-baton:call');
+    this.#waiting.add(this.#startWaiting(call));
+  }
+
+  #startWaiting(call: Call): Call {
+    call.id = 0;
+    call.isFresh = true;
+    call.waitLeft = this.#settings.maxWaitTime;
+    if (call.timeout === 0) call.left = Infinity;
+    this.#tickFor(Math.min(call.waitLeft, call.left));
+    return call;
+  }
+
+  #send(call: Call, link: Link): void {
+    if (!link.isLocal) {
+      const payload = (call.payload ??= encodeArguments(this.#codec, call.args!, call.carrier));
+      this.#codec.within(link.limit, payload);
+      call.args = undefined;
+      if (call.cost === 0 && !call.isReplay) this.#charge(call, link.queued);
+      if (call.stream) payload.keep();
+      else if (call.timeout === 0 && call.kind !== Kind.Oneway) call.left = this.#settings.responseTimeout;
+    }
+    call.id = ++this.#lastId;
+    call.isFresh = true;
+    if (call.kind !== Kind.Oneway) {
+      this.#pending.set(call.id, call);
+      if (call.left < this.#shortest) this.#tickFor(call.left);
+    } else if (link.isLocal) this.#finish(call);
+    else this.#unconfirmed.push(call);
+    link.call(call);
+    if (call.stream) this.pull(call, 0, call.stream.reads);
+  }
+
+  #requeue(isUnrun: (call: Call) => boolean): void {
+    const back: Call[] = [];
+    for (const call of this.#pending.values()) if (isUnrun(call) && this.#pending.delete(call.id)) back.push(call);
+    this.#unconfirmed = this.#unconfirmed.filter(call => !(isUnrun(call) && back.push(call)));
+    back.sort((a, b) => a.id - b.id);
+    this.#waiting = new Set([...back.map(call => this.#startWaiting(call)), ...this.#waiting]);
+    this.#accepting = false;
+  }
+
+  #finish(call: Call, error?: unknown): void {
+    this.#backlog -= call.cost;
+    if (call.signal !== undefined) this.#signals.delete(call.signal, call);
+    if (call.observed === undefined) return;
+    const duration = performance.now() - call.observed.startedAt;
+    diagnostics.callEnd.publish(Object.assign(call.observed, error === undefined ? { duration } : { duration, error }));
+  }
+
+  #fail(call: Call, error: unknown): void {
+    this.#finish(call, error);
+    call.reject(error);
+  }
+
+  #tickFor(ms: number): void {
+    this.#shortest = Math.min(this.#shortest, ms);
+    this.#ticker.period = periodFor(this.#shortest, LONGEST_TICK);
+  }
+
+  /** One timer serves every deadline. A call never expires early, and at most two ticks late. */
+  #expire(elapsed: number): void {
+    const expired: Call[] = [];
+    let shortest = Infinity;
+    const age = (call: Call, limit: number, isWaiting: boolean): void => {
+      if (call.isFresh) call.isFresh = false;
+      else {
+        call.left -= elapsed;
+        if (isWaiting) call.waitLeft -= elapsed;
+      }
+      if (call.left <= 0 || (isWaiting && call.waitLeft <= 0)) expired.push(call);
+      else shortest = Math.min(shortest, call.timeout || Infinity, limit);
+    };
+    const { responseTimeout, maxWaitTime } = this.#settings;
+    for (const call of this.#pending.values())
+      if (call.left < Infinity) age(call, call.timeout || responseTimeout, false);
+    for (const call of this.#waiting) age(call, maxWaitTime, true);
+    this.#shortest = Infinity;
+    this.#tickFor(shortest);
+    for (const call of expired) {
+      this.abandon(call, call.left <= 0 ? timedOut(call, responseTimeout, this.#owner.site) : this.#owner.waitError());
+    }
+  }
+}

@@ -1,0 +1,43 @@
+import type { Encoded } from '../protocol/codec.js';
+import type { Method } from '../protocol/link.js';
+
+export interface Publication {
+  readonly method: Method;
+  /** The registration as it was when published. */
+  readonly payload: Encoded;
+}
+
+const MAX_PUBLICATIONS = 20_000;
+
+/** What one client has published and not withdrawn, oldest first. It is sent again to each new leader. */
+export class Publications {
+  readonly #byKey = new Map<string, Publication>();
+  /** Kept between evictions: a new iterator would have to step over every deleted entry again. */
+  #oldest: MapIterator<string> | undefined;
+  #hasWarned = false;
+  readonly #warn: (message: string) => void;
+
+  constructor(warn: (message: string) => void) {
+    this.#warn = warn;
+  }
+
+  add(key: string, publication: Publication): void {
+    this.withdraw(key, publication.method);
+    this.#byKey.set(`${publication.method.index} ${key}`, publication);
+    if (this.#byKey.size <= MAX_PUBLICATIONS) return;
+    if (!this.#hasWarned) {
+      this.#warn(`only the newest ${MAX_PUBLICATIONS} publications are sent to a new leader: use invoke for messages`);
+    }
+    this.#hasWarned = true;
+    this.#byKey.delete((this.#oldest ??= this.#byKey.keys()).next().value!);
+  }
+
+  withdraw(key: string, method: Method): void {
+    // An iterator that is left standing pins every table that the map outgrows.
+    if (this.#byKey.delete(`${method.index} ${key}`)) this.#oldest = undefined;
+  }
+
+  all(): Publication[] {
+    return [...this.#byKey.values()];
+  }
+}

@@ -1,0 +1,61 @@
+import { EventEmitter } from 'node:events';
+import { ClusterError } from '../errors.js';
+import { backoff, pause } from '../time.js';
+import { build } from './builder.js';
+import type { ClusterOptions } from './options.js';
+import type { ClientBase } from './types.js';
+
+/** Runs while this process leads. It should stop what it started, and return, when `signal` fires. */
+export type Task = (signal: AbortSignal) => unknown;
+
+const FIRST_RETRY = 100;
+const LONGEST_RETRY = 30_000;
+/** A run that lasted this long was healthy, so its failure starts the backoff afresh. */
+const HEALTHY_RUN = 60_000;
+
+/** The real client of a singleton job: it exists in one process at a time, and so does its task. */
+class Runner extends EventEmitter {
+  readonly #closer = new AbortController();
+  readonly #running: Promise<void>;
+
+  constructor(task: Task) {
+    super();
+    this.#running = Promise.resolve().then(() => this.#run(task));
+  }
+
+  close(): Promise<void> {
+    this.#closer.abort();
+    return this.#running;
+  }
+
+  async #run(task: Task): Promise<void> {
+    const { signal: closed } = this.#closer;
+    for (let failures = 0; !closed.aborted; failures++) {
+      const run = new AbortController();
+      const stop = (): void => run.abort();
+      closed.addEventListener('abort', stop);
+      const startedAt = performance.now();
+      try {
+        // A task that returns has only finished setting up: its signal still fires at the handover.
+        await task(run.signal);
+        return;
+      } catch (error) {
+        if (closed.aborted && (error as Error | undefined)?.name === 'AbortError') return;
+        this.emit('error', error);
+      }
+      closed.removeEventListener('abort', stop);
+      stop();
+      if (performance.now() - startedAt > HEALTHY_RUN) failures = 0;
+      await pause(backoff(failures, FIRST_RETRY, LONGEST_RETRY), closed);
+    }
+  }
+}
+
+/**
+ * Runs `task` in exactly one process of the group. At a handover its signal fires, and the next process starts only
+ * when it has returned. If it throws, that is an `error` event and it is started again after a backoff.
+ */
+export function whileLeader(name: string, task: Task, options?: ClusterOptions): ClientBase {
+  if (typeof task !== 'function') throw new ClusterError('BAD_ARGUMENT', 'whileLeader() takes a name and a function');
+  return build(Runner, { identity: 'whileLeader', ...options, name: name ?? '' }).create(task);
+}
