@@ -27,3 +27,26 @@ export function plainText(text: string): string {
     c => `\\u${c.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
 }
+
+/** Tells the user something on standard error, and returns `code`. */
+export function complain(code: number, message: string): number {
+  process.stderr.write(`baton: ${plainText(message)}\n`);
+  return code;
+}
+
+/** The value of `--name`, if given. Throws unless it is a whole number from `least` to `most`. */
+export function wholeFlag(flags: Flags, name: string, least: number, most: number): number | undefined {
+  const given = flags[name];
+  if (given === undefined) return undefined;
+  const value = /^\s*\d+\s*$/.test(String(given)) ? Number(given) : NaN;
+  if (value >= least && value <= most) return value;
+  throw new UsageError(`--${name} must be a whole number from ${least} to ${most}, not "${String(given)}"`);
+}
+
+/** Lines in which the cells of `rows` are aligned: to the left, or to the right from the column `firstNumeric` on. */
+export function columns(rows: readonly (readonly string[])[], firstNumeric = Infinity): string[] {
+  const widths: number[] = [];
+  for (const row of rows) row.forEach((cell, at) => (widths[at] = Math.max(widths[at] ?? 0, cell.length)));
+  const pad = (cell: string, at: number): string => cell[at < firstNumeric ? 'padEnd' : 'padStart'](widths[at]!);
+  return rows.map(row => row.map(pad).join('  ').trimEnd());
+}

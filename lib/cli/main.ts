@@ -1,0 +1,82 @@
+#!/usr/bin/env node
+import { parseArgs } from 'node:util';
+import { codeOf, messageOf } from '../errors.js';
+import { columns, type Command, Exit, plainText, UsageError } from './command.js';
+
+/** Each verb's module, which is loaded only when the verb is used, and its line in `baton --help`. */
+const VERBS: readonly (readonly [verb: string, module: string, summary: string])[] = [
+  ['status', './status.js', "Show this user's running groups: leaders, followers and load"],
+  ['resign', './resign.js', "Make a channel's leader hand over to one of its followers"],
+];
+
+function overview(): string {
+  return `Usage: baton COMMAND [ARGUMENTS]
+
+Commands:
+${columns(VERBS.map(([verb, , summary]) => ['', verb, summary])).join('\n')}
+
+Options:
+  -h, --help     Show this page, or after a command, that command's
+  -v, --version  Show the version
+
+Exit codes: 0 done, 1 failed, 2 bad usage, 3 nothing found`;
+}
+
+function load(verb: string): Command {
+  const row = VERBS.find(([name]) => name === verb);
+  if (!row) throw new UsageError(`unknown ${verb.startsWith('-') ? 'option' : 'command'} "${verb}"`);
+  return (require(row[1]) as { commands: Record<string, Command> }).commands[verb]!;
+}
+
+function show(text: string): number {
+  process.stdout.write(`${text.trimEnd()}\n`);
+  return Exit.ok;
+}
+
+/** A signal is handled once, so a second Ctrl-C ends a command that is slow to stop. */
+function stopSignal(): AbortSignal {
+  const stopper = new AbortController();
+  for (const name of ['SIGINT', 'SIGTERM']) process.once(name, () => stopper.abort());
+  process.stdout.on('error', () => stopper.abort());
+  return stopper.signal;
+}
+
+function run(verb: string, command: Command, args: string[]): number | Promise<number> {
+  const options = { ...command.flags, help: { type: 'boolean', short: 'h' } } as const;
+  const { values, positionals } = parseArgs({ args, options, allowPositionals: true });
+  const usage = `baton ${verb} ${command.usage}`.trimEnd();
+  if (values.help) return show(`Usage: ${usage}\n\n${command.help}`);
+  const [least, most] = command.arity;
+  if (positionals.length < least) throw new UsageError(`too few arguments for ${usage}`);
+  if (positionals.length > most) throw new UsageError(`too many arguments for ${usage}`);
+  return command.run(positionals, values, stopSignal());
+}
+
+async function main([first, ...args]: string[]): Promise<number> {
+  let manual = 'baton --help';
+  try {
+    if (first === undefined) {
+      process.stderr.write(`${overview()}\n`);
+      return Exit.usage;
+    }
+    const verb = first.toLowerCase();
+    if (['--version', '-v'].includes(verb)) return show((require('../../package.json') as { version: string }).version);
+    if (['--help', '-h', 'help'].includes(verb)) return args[0] ? await main([args[0], '--help']) : show(overview());
+    const command = load(verb);
+    manual = `baton ${verb} --help`;
+    return await run(verb, command, args);
+  } catch (error) {
+    const isMisuse = error instanceof UsageError || String(codeOf(error)).startsWith('ERR_PARSE_ARGS_');
+    const message = plainText(messageOf(error).replaceAll('\n', ' '));
+    process.stderr.write(`baton: ${message}\n${isMisuse ? `Try "${manual}".\n` : ''}`);
+    return isMisuse ? Exit.usage : Exit.failed;
+  }
+}
+
+// A reader that leaves early, as `head` does, is no failure. A full disk is.
+process.stdout.on('error', error => {
+  if (codeOf(error) === 'EPIPE') return;
+  process.stderr.write(`baton: cannot write the output: ${messageOf(error)}\n`);
+  process.exitCode = Exit.failed;
+});
+void main(process.argv.slice(2)).then(code => (process.exitCode ??= code));
