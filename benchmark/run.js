@@ -40,7 +40,7 @@ function readOptions() {
     options: { quick: flag, save: flag, render: flag, list: flag, help: flag, rounds: text, only: text },
   });
   if (values.rounds !== undefined && !/^[1-9]\d*$/.test(values.rounds)) {
-    throw new Error(`--rounds takes a positive whole number, not "${values.rounds}"`);
+    throw new Error(`--rounds takes a positive whole number, not "${String(values.rounds)}"`);
   }
   if (values.save && (values.quick || values.only)) {
     throw new Error('--save stores only full runs: leave out --quick and --only');

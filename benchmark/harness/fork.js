@@ -3,13 +3,13 @@ const path = require('node:path');
 
 /**
  * Loads `file` in a new process. Resolves to an object with an async stand-in for each function that the file exports,
- * plus `pid` and `kill(signal)`. `defer` is given the step that ends the process.
+ * plus `child`, `pid` and `kill(signal)`. `defer` is given the step that ends the process.
  */
 async function fork(file, options, defer) {
   const child = childProcess.fork(path.join(__dirname, 'child.js'), [file], {
     serialization: 'advanced',
     ...options,
-    execArgv: [...process.execArgv, '--expose-gc', ...(options.execArgv ?? [])],
+    execArgv: [...new Set([...process.execArgv, '--expose-gc']), ...(options.execArgv ?? [])],
   });
   const pending = new Map();
   const answer = id => new Promise((resolve, reject) => pending.set(id, { resolve, reject }));
@@ -17,7 +17,9 @@ async function fork(file, options, defer) {
   const exited = new Promise(resolve => child.on('exit', (code, signal) => resolve(signal ?? code)));
   void exited.then(reason => failAll(new Error(`${path.basename(file)} (pid ${child.pid}) exited: ${reason}`)));
   child.on('error', failAll);
-  child.on('message', ({ id, value, error }) => {
+  child.on('message', message => {
+    if (Array.isArray(message)) return;
+    const { id, value, error } = message;
     const { resolve, reject } = pending.get(id);
     pending.delete(id);
     if (error) reject(new Error(error));
@@ -25,6 +27,7 @@ async function fork(file, options, defer) {
   });
 
   const remote = {
+    child,
     pid: child.pid,
     async kill(signal = 'SIGKILL') {
       child.kill(signal);

@@ -1,4 +1,5 @@
 // Timing loops for the programs that contenders fork.
+const fs = require('node:fs');
 
 /** The value below which a `fraction` of `values` lies. */
 function percentile(values, fraction) {
@@ -39,7 +40,11 @@ async function throughput(operation, { seconds = Infinity, count = Infinity, inF
 const MIB = 1024 * 1024;
 
 /** The most that this process has had resident, in MiB. */
-const peakMemory = () => process.resourceUsage().maxRSS / 1024;
+function peakMemory() {
+  if (process.platform !== 'linux') return process.resourceUsage().maxRSS / 1024;
+  // On Linux, maxRSS starts at the size of the parent process.
+  return /VmHWM:\s*(\d+)/.exec(fs.readFileSync('/proc/self/status', 'utf8'))[1] / 1024;
+}
 
 /** Heap and Buffers that survive a collection, in MiB. */
 async function liveMemory() {
