@@ -96,7 +96,7 @@ is the largest Node process's resident memory, and leaves out the brokers.
     }),
     'long-text': calls('longText', 32, {
       title: 'Strings of 16 KB, 32 in flight',
-      method: 'ASCII text of 13 to 20 KB.',
+      method: 'ASCII text of 12 to 20 KB.',
     }),
     'world-text': calls('worldText', 64, {
       title: 'Non-Latin text, 64 in flight',
