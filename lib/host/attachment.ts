@@ -143,7 +143,7 @@ export class Attachment {
     const job = new CallJob(this, id, order.deadline);
     this.jobs.set(id, job);
     if (kind === Kind.Stream) job.pump = new Pump(job, order.credit, item => this.peer.item(id, item));
-    this.#host.run(order, job.pump ?? job);
+    this.#host.run(order, job, job.pump);
   }
 
   cancel(id: number): void {

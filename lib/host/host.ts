@@ -15,8 +15,8 @@ import { type Topic, Topics } from './topics.js';
 export interface TraceHook {
   /** Runs in the caller. What it returns travels with the call; undefined sends nothing. */
   capture(): unknown;
-  /** Runs on the leader, and must call `run` at once, inside the restored context. */
-  restore(carrier: unknown, run: () => void, call: { channel: string; method: string }): unknown;
+  /** Runs on the leader, and must call `run` at once, inside the restored context. `run` settles as the call does. */
+  restore(carrier: unknown, run: () => Promise<unknown>, call: { channel: string; method: string }): unknown;
 }
 
 export interface HostSpec {
@@ -105,7 +105,7 @@ export class Host {
   }
 
   /** Runs a call on the real client. Only what this process delegated itself is ever run. */
-  run({ kind, method, name, args, carrier }: Order, caller: Job): void {
+  run({ kind, method, name, args, carrier }: Order, caller: Job, pump?: Job): void {
     const real = this.#real;
     if (method === undefined || !permits(method, kind)) {
       return caller.reject(this.notDelegated(name, kind === Kind.Stream ? 'a stream' : 'a call'));
@@ -116,17 +116,19 @@ export class Host {
     this.#calls++;
     const callback = method.callback && kind === Kind.Call;
     const { trace, site } = this.#spec;
-    let job: Job | undefined = caller;
     try {
-      if (method.coalesce && kind === Kind.Call) job = this.#coalescer.share(caller, method, args);
-      if (job === undefined) return;
-      if (carrier === undefined || trace === undefined) return invoke(real, name, args, callback, job);
-      trace.restore(carrier, invoke.bind(null, real, name, args, callback, job), {
-        channel: site.channel,
-        method: name,
-      });
+      const shared = method.coalesce && kind === Kind.Call ? this.#coalescer.share(caller, method, args) : caller;
+      if (shared === undefined) return;
+      if (carrier === undefined || trace === undefined) return invoke(real, name, args, callback, pump ?? shared);
+      const run = (): Promise<unknown> => {
+        const outcome = shared.outcome();
+        invoke(real, name, args, callback, pump ?? shared);
+        return outcome;
+      };
+      // A hook may return that promise, or one made from it.
+      Promise.resolve(trace.restore(carrier, run, { channel: site.channel, method: name })).catch(() => {});
     } catch (error) {
-      job!.reject(error);
+      caller.reject(error);
     }
   }
 

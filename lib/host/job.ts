@@ -7,14 +7,23 @@ export abstract class Job {
   /** Called if the caller gives up. */
   onAbort: (() => void) | undefined;
   #controller: AbortController | undefined;
+  #watcher: { resolve(value: unknown): void; reject(error: unknown): void } | undefined;
 
   get signal(): AbortSignal {
     return (this.#controller ??= new AbortController()).signal;
   }
 
+  /** Settles as the job does. It may be ignored. */
+  outcome(): Promise<unknown> {
+    const outcome = new Promise((resolve, reject) => (this.#watcher = { resolve, reject }));
+    outcome.catch(() => {});
+    return outcome;
+  }
+
   resolve(value: unknown): void {
     if (this.done) return;
     this.done = true;
+    this.#watcher?.resolve(value);
     this.succeeded(value);
   }
 
@@ -22,12 +31,15 @@ export abstract class Job {
     if (this.done) return;
     this.done = true;
     // A callback could not tell a falsy reason from success.
-    this.failed(error || new ClusterError('METHOD_FAILED', `the real method failed with ${String(error)}`));
+    error ||= new ClusterError('METHOD_FAILED', `the real method failed with ${String(error)}`);
+    this.#watcher?.reject(error);
+    this.failed(error);
   }
 
   abort(): void {
     if (this.done) return;
     this.done = true;
+    this.#watcher?.reject(new ClusterError('ABORTED', 'the caller gave up', { name: 'AbortError' }));
     this.#controller?.abort();
     this.onAbort?.();
   }
