@@ -1,0 +1,81 @@
+import type { Caller, Letter, Watch } from './machine.js';
+
+/** What a leader tells a peer unasked. */
+export type News =
+  /** Pairs of a feed's number and JSON text. */
+  | ['feeds', (number | string)[]]
+  | ['letter', Letter]
+  | ['left', peer: string]
+  | ['reachable', boolean]
+  /** Attach again: the peer's feeds have ended, or it has been removed from the registry. */
+  | ['again']
+  | ['error', unknown];
+
+/** The start of a long text, and the number under which the rest can be fetched. */
+export type Part = [text: string, rest?: number];
+
+const PUSH_SIZE = 2 ** 18;
+const PART_SIZE = 2 ** 20;
+
+/** The leader's side of one connected peer. */
+export class Attachment {
+  /** Set from `attach` on, until the peer must attach again. */
+  caller: Caller | undefined;
+  /** Tries again to join, after the storage refused. */
+  retryJoin: (() => void) | undefined;
+  /** What must wait for the peer's latest write, while that is being stored. */
+  afterWrite: (() => void)[] | undefined;
+  readonly watches = new Map<number, Watch>();
+  readonly #listener: (news: News) => void;
+  readonly #rests = new Map<number, string>();
+  #parts = 0;
+  #events: (number | string)[] = [];
+  #size = 0;
+
+  constructor(listener: (news: News) => void) {
+    this.#listener = listener;
+  }
+
+  /** The flush is queued before the write that caused the event is answered, so a writer sees its own change first. */
+  emit(feed: number, text: string): void {
+    if (this.#events.push(feed, text) === 2) queueMicrotask(() => this.#flush());
+    if ((this.#size += text.length) >= PUSH_SIZE) this.#flush();
+  }
+
+  tell(...news: News): void {
+    this.#flush();
+    this.#listener(news);
+  }
+
+  /** A long text goes a part at a time. Sent whole, it would make the core take the peer for a slow reader. */
+  split(text: string): Part {
+    if (text.length <= PART_SIZE) return [text];
+    this.#rests.set(++this.#parts, text.slice(PART_SIZE));
+    return [text.slice(0, PART_SIZE), this.#parts];
+  }
+
+  nextPart(number: number): Part | undefined {
+    const rest = this.#rests.get(number);
+    this.#rests.delete(number);
+    return rest === undefined ? undefined : this.split(rest);
+  }
+
+  unwatch(feed: number): void {
+    this.watches.get(feed)?.stop();
+    this.watches.delete(feed);
+  }
+
+  reset(): void {
+    for (const feed of this.watches.keys()) this.unwatch(feed);
+    this.#rests.clear();
+    this.caller = undefined;
+  }
+
+  #flush(): void {
+    const events = this.#events;
+    if (events.length === 0) return;
+    this.#events = [];
+    this.#size = 0;
+    this.#listener(['feeds', events]);
+  }
+}

@@ -1,0 +1,130 @@
+import { ClusterError, codeOf } from '../../errors.js';
+
+interface Call {
+  send(): Promise<unknown>;
+  /** Whether it may be sent again although it may have run. */
+  repeatable: boolean;
+  size: number;
+  deadline: number;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
+}
+
+const MAX_BACKLOG = 96 * 2 ** 20;
+const CALL_OVERHEAD = 128;
+/** The core's codes for a call that never reached a leader, and ours for one that a leader did not run. */
+const NOT_RUN: unknown[] = ['NOT_ATTACHED', 'NO_LEADER'];
+
+/** A peer's unanswered calls, kept in order across a change of leader. */
+export class Outbox {
+  /** Why there is no leader to send to, if known. */
+  trouble: unknown;
+  #calls = new Set<Call>();
+  readonly #timeout: number;
+  readonly #interrupted: () => void;
+  #size = 0;
+  #flowing = false;
+  #inFlight = 0;
+  #whenQuiet: (() => void)[] = [];
+  #timer: NodeJS.Timeout | undefined;
+  #closed: Error | undefined;
+
+  /** `interrupted` is called when a call's failure shows that the peer must attach again. */
+  constructor(timeout: number, interrupted: () => void) {
+    this.#timeout = timeout;
+    this.#interrupted = interrupted;
+  }
+
+  add<Result>(send: () => Promise<Result>, repeatable: boolean, size = 0): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      if (this.#closed) throw this.#closed;
+      size += CALL_OVERHEAD;
+      if (this.#size + size > MAX_BACKLOG) {
+        throw new ClusterError('BACKLOG_FULL', `${MAX_BACKLOG} bytes of changes are unconfirmed: await some first`);
+      }
+      const call: Call = { send, repeatable, size, deadline: performance.now() + this.#timeout, resolve, reject };
+      this.#size += size;
+      this.#calls.add(call);
+      this.#timer ??= setInterval(() => this.#expire(), Math.min(this.#timeout / 4, 1000));
+      if (this.#flowing) this.#send(call);
+    });
+  }
+
+  /** Stops sending. Resolves once nothing is in flight, so that what is sent next cannot overtake anything. */
+  pause(): Promise<void> {
+    this.#flowing = false;
+    return this.idle();
+  }
+
+  idle(): Promise<void> {
+    return this.#inFlight === 0 ? Promise.resolve() : new Promise(resolve => this.#whenQuiet.push(resolve));
+  }
+
+  /** Sends the calls that `first` adds, then all that were waiting. */
+  resume(first: () => void): void {
+    const waiting = this.#calls;
+    this.#calls = new Set();
+    if (!this.#closed) first();
+    for (const call of waiting) this.#calls.add(call);
+    this.#flowing = true;
+    this.trouble = undefined;
+    for (const call of this.#calls) this.#send(call);
+  }
+
+  rejectAll(error: unknown): void {
+    for (const call of this.#calls) if (this.#remove(call)) call.reject(error);
+  }
+
+  /** Refuses further calls. */
+  seal(error: Error): void {
+    this.#closed = error;
+  }
+
+  close(error: Error): void {
+    this.seal(error);
+    this.rejectAll(error);
+    clearInterval(this.#timer);
+  }
+
+  #send(call: Call): void {
+    this.#inFlight++;
+    call.send().then(
+      result => {
+        if (this.#remove(call)) call.resolve(result);
+        this.#landed();
+      },
+      (error: unknown) => {
+        const code = codeOf(error);
+        const again = NOT_RUN.includes(code) || (code === 'LEADER_LOST' && call.repeatable);
+        if (!again && this.#remove(call)) call.reject(code === 'RESPONSE_TIMEOUT' ? this.#unconfirmed(error) : error);
+        if (again && this.#flowing) this.#interrupted();
+        this.#landed();
+      },
+    );
+  }
+
+  #landed(): void {
+    if (--this.#inFlight === 0 && this.#whenQuiet.length > 0) for (const wake of this.#whenQuiet.splice(0)) wake();
+  }
+
+  #remove(call: Call): boolean {
+    if (!this.#calls.delete(call)) return false;
+    this.#size -= call.size;
+    return true;
+  }
+
+  #expire(): void {
+    const now = performance.now();
+    for (const call of this.#calls) {
+      if (call.deadline <= now && this.#remove(call)) call.reject(this.#unconfirmed(this.trouble));
+    }
+    if (this.#calls.size > 0) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+
+  #unconfirmed(cause: unknown): ClusterError {
+    const message = `the store did not answer in ${this.#timeout} ms; a change may or may not have been applied`;
+    return new ClusterError('UNCONFIRMED', message, { cause });
+  }
+}

@@ -1,0 +1,13 @@
+export type { Collection } from './documents/collection.js';
+export type { SharedDocument } from './documents/document.js';
+export type { ChangeOptions, DocumentFeed, DocumentFollower } from './documents/feed.js';
+export type { ConfirmedChange } from './documents/mirror.js';
+export type { DocumentEvent, DocumentKind, Permission, Reducer, Validators } from './documents/rules.js';
+export type { PeerInfo } from './engine/peers.js';
+export type { Json } from './json.js';
+export { openStore } from './store.js';
+export type { DocumentKinds, Store, StoreOptions } from './store.js';
+export type { Operation, TreeChange, TreeEntry } from './tree/operations.js';
+export type { Tree } from './tree/tree.js';
+export type { TreeFeed, TreeFollower, TreeView } from './tree/view.js';
+export type { Origin } from './writers.js';

@@ -1,0 +1,158 @@
+import { constants } from 'node:os';
+import { crc32 } from 'node:zlib';
+import type * as Lmdb from 'lmdb' with { 'resolution-mode': 'require' };
+import { ClusterError, codeOf, messageOf } from '../../errors.js';
+import { requirePeer } from '../../optional.js';
+import { FORMAT, type Snapshot, type Storage } from './storage.js';
+import { Tail } from './tail.js';
+
+/** A number is an entry of the log. The version of 'head' is the number of the last entry. */
+type Key = number | 'format' | 'head' | 'snapshot' | `chunk ${number}`;
+type Database = Lmdb.RootDatabase<Buffer, Key>;
+
+const READ_SIZE = 2 ** 20;
+const NO_ROOM: unknown[] = [constants.errno.ENOSPC, constants.errno.EDQUOT, constants.errno.EFBIG, constants.errno.EIO];
+
+/** LMDB has no checksums, so each value starts with one, which also covers its key. */
+function seal(key: Key, text: string): Buffer {
+  const value = Buffer.allocUnsafe(4 + Buffer.byteLength(text));
+  value.write(text, 4);
+  value.writeUInt32BE(crc32(value.subarray(4), crc32(String(key))));
+  return value;
+}
+
+class LmdbStorage implements Storage {
+  readonly #file: string;
+  readonly #db: Database;
+  readonly #tail = new Tail();
+  #head = 0;
+  /** The entries up to here were stored by earlier leaders. */
+  #inherited = 0;
+  #snapshot = { position: 0, chunks: 0 };
+
+  constructor(file: string, db: Database) {
+    this.#file = file;
+    this.#db = db;
+  }
+
+  async open(): Promise<void> {
+    if (this.#db.getKeysCount({ limit: 1 }) === 0) {
+      await this.#commit(
+        this.#db.ifNoExists('format', () => {
+          this.#put('format', String(FORMAT));
+          this.#put('snapshot', JSON.stringify(this.#snapshot));
+          this.#put('head', '0');
+        }),
+      );
+    }
+    const format = Number(this.#get('format'));
+    if (format !== FORMAT) {
+      const problem = `${this.#file} has format ${format}, and this release reads format ${FORMAT}`;
+      throw new ClusterError('STORE_FORMAT', `${problem}: upgrade cluster-baton`);
+    }
+    this.#snapshot = JSON.parse(this.#get('snapshot')) as { position: number; chunks: number };
+    this.#head = this.#inherited = Number(this.#get('head'));
+  }
+
+  async snapshot(): Promise<Snapshot> {
+    return { position: this.#snapshot.position, chunks: this.#chunks() };
+  }
+
+  async head(): Promise<number> {
+    return this.#head;
+  }
+
+  async read(after: number): Promise<string[]> {
+    if (after >= this.#inherited) return this.#tail.take();
+    const entries: string[] = [];
+    for (let size = 0; size < READ_SIZE && after < this.#inherited; size += entries.at(-1)!.length) {
+      entries.push(this.#get(++after));
+    }
+    return entries;
+  }
+
+  async append(entry: string): Promise<void> {
+    const position = this.#head + 1;
+    await this.#commit(
+      this.#db.ifVersion('head', this.#head, () => {
+        this.#put(position, entry);
+        this.#put('head', String(position), position);
+      }),
+    );
+    this.#head = position;
+    this.#tail.push(entry);
+  }
+
+  async compact(position: number, chunks: string[]): Promise<void> {
+    const old = this.#snapshot;
+    const next = { position, chunks: chunks.length };
+    await this.#commit(
+      this.#db.ifVersion('snapshot', old.position, () => {
+        for (let entry = old.position + 1; entry <= position; entry++) void this.#db.remove(entry);
+        for (let index = chunks.length; index < old.chunks; index++) void this.#db.remove(`chunk ${index}`);
+        chunks.forEach((chunk, index) => this.#put(`chunk ${index}`, chunk));
+        this.#put('snapshot', JSON.stringify(next), position);
+      }),
+    );
+    this.#snapshot = next;
+  }
+
+  async close(): Promise<void> {
+    this.#tail.close();
+    await this.#db.close();
+  }
+
+  *#chunks(): Iterable<string> {
+    for (let index = 0; index < this.#snapshot.chunks; index++) yield this.#get(`chunk ${index}`);
+  }
+
+  #get(key: Key): string {
+    const value = this.#db.getBinary(key);
+    if (value && value.length >= 4 && value.readUInt32BE() === crc32(value.subarray(4), crc32(String(key)))) {
+      return value.toString('utf8', 4);
+    }
+    throw damaged(this.#file, `the record "${key}" ${value ? 'fails its checksum' : 'is missing'}`);
+  }
+
+  #put(key: Key, text: string, version = 0): void {
+    void this.#db.put(key, seal(key, text), version);
+  }
+
+  async #commit(transaction: Promise<boolean>): Promise<void> {
+    const done = await transaction.catch(async (error: { commitError?: Promise<never> }) => {
+      const cause: unknown = (await error.commitError?.catch((reason: unknown) => reason)) ?? error;
+      const [code, advice] = NO_ROOM.includes(codeOf(cause))
+        ? ['STORE_FULL', '; is the disk full?']
+        : ['STORE_FAILED', ''];
+      throw new ClusterError(code, `cannot write to ${this.#file}: ${messageOf(cause)}${advice}`, { cause });
+    });
+    if (done) return;
+    const advice = 'all that open it must share a loopback interface and their cluster options';
+    throw new ClusterError('STORE_CONFLICT', `another leader is writing to ${this.#file}: ${advice}`);
+  }
+}
+
+function damaged(file: string, detail: string): ClusterError {
+  return new ClusterError('STORE_DAMAGED', `${file} is damaged: ${detail}. It is unchanged; restore it from a backup`);
+}
+
+export async function openLmdb(file: string): Promise<Storage> {
+  const lmdb = requirePeer<typeof Lmdb>('lmdb', 'a file: store');
+  // Without overlappingSync, a commit is reported only once it is flushed to the disk.
+  const db: Database = lmdb.open({
+    path: file,
+    noSubdir: true,
+    encoding: 'binary',
+    useVersions: true,
+    overlappingSync: false,
+    eventTurnBatching: false,
+  });
+  const storage = new LmdbStorage(file, db);
+  try {
+    await storage.open();
+  } catch (error) {
+    await storage.close();
+    throw error;
+  }
+  return storage;
+}

@@ -1,0 +1,42 @@
+import { mkdir, realpath } from 'node:fs/promises';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { ClusterError, messageOf } from '../../errors.js';
+import type cluster from '../../index.js';
+import { openLmdb } from './lmdb.js';
+import { openMemory } from './memory.js';
+import type { OpenStorage } from './storage.js';
+
+/** What a URL stands for: which processes meet, and the storage that their leader opens. */
+export interface Location {
+  election: cluster.ClusterOptions;
+  open: OpenStorage;
+}
+
+async function locateFolder(url: string, rest: string, space: string): Promise<Location> {
+  if (!rest) throw new ClusterError('BAD_URL', 'a file: URL needs a folder, as in file:./run/state');
+  try {
+    const given = rest.startsWith('//') ? fileURLToPath(url) : rest;
+    await mkdir(given, { recursive: true, mode: 0o700 });
+    const folder = await realpath(given);
+    // Single mode, which the environment may ask for, would give one folder several leaders.
+    const name = `${space}:${folder.slice(-400)}`;
+    const election = { name, scope: `file:${folder}`, identity: folder, singleMode: false };
+    return { election, open: () => openLmdb(join(folder, `${space}.mdb`)) };
+  } catch (cause) {
+    throw new ClusterError('BAD_URL', `cannot use ${url} as a folder: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/** `space` keeps apart the logs of different features at one URL. */
+export async function locate(url: string, space: string): Promise<Location> {
+  const [, scheme = '', rest = ''] = /^([a-z][a-z\d+]*):(.*)$/is.exec(url) ?? [];
+  switch (scheme.toLowerCase()) {
+    case 'file':
+      return locateFolder(url, rest, space);
+    case 'memory':
+      return { election: { name: `${space}:memory:${rest}`, singleMode: true }, open: openMemory };
+    default:
+      throw new ClusterError('BAD_URL', `a store's URL starts with file: or memory:, as in file:./run/state`);
+  }
+}
