@@ -84,15 +84,31 @@ const subscriptions =
     return async () => (await microseconds(() => follower.subscribeMany(count))) / count;
   };
 
-/** The cost of each item at a large size against a small one. A quadratic cost would give a ratio near 0.1. */
-const linear = (noun, sizes, contender, spec) => ({
-  title: `${sizes[0].toLocaleString('en-US')} ${noun}`,
-  better: 'lower',
-  must: 0.5,
-  rounds: 9,
-  contenders: Object.fromEntries(sizes.map(size => [`${size.toLocaleString('en-US')} ${noun}`, contender(size)])),
-  ...spec,
-});
+/** Repeats a round `times` times, and gives the mean. */
+const repeated = (setUp, times) => async context => {
+  const round = await setUp(context);
+  return async () => {
+    let total = 0;
+    for (let i = 0; i < times; i++) total += await round();
+    return total / times;
+  };
+};
+
+/**
+ * The cost of each item at a large size against a small one: a quadratic cost gives a ratio near 0.1. The small size
+ * runs until it has done as much work as the large one, so that the compiler has warmed both alike.
+ */
+function linear(noun, [large, small], contender, spec) {
+  const name = size => `${size.toLocaleString('en-US')} ${noun}`;
+  return {
+    title: name(large),
+    better: 'lower',
+    must: 0.5,
+    rounds: 7,
+    contenders: { [name(large)]: contender(large), [name(small)]: repeated(contender(small), large / small) },
+    ...spec,
+  };
+}
 
 module.exports = {
   title: 'Memory and scale',

@@ -23,8 +23,7 @@ const through = (title, method, config, work = SMALL) => ({
 /** cluster-baton in one role, with cluster-client in the other. */
 const oldWire = (title, roles, work) => ({
   title,
-  method:
-    'With `allowUnauthenticated`, beside cluster-client in both roles. The cluster-client process bounds the rate.',
+  method: 'With `allowUnauthenticated`, beside cluster-client in both roles.',
   unit: 'calls/s',
   must: 0.9,
   goal: 1,
