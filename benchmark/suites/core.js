@@ -34,8 +34,8 @@ async function inNewProcess(fork, use) {
 module.exports = {
   title: 'Calls and pushes',
   order: 1,
-  about: `One process calls an async method in another, which returns its argument, so each value travels both ways. Every
-call has another value than its neighbours. Each answer's number is checked, and one answer in 101 is compared in full. "peak MiB"
+  about: `One process calls an async method in another, which returns its argument, so each value travels both ways. The
+value changes from call to call. Each answer's number is checked, and one answer in 101 is compared in full. "peak MiB"
 is the largest Node process's resident memory, and leaves out the brokers.
 
 | Peer | How it is used |

@@ -138,14 +138,15 @@ module.exports = {
     ),
     command: {
       title: "The command's start-up",
-      method: 'From the start of the process to its exit, with one group of two processes running.',
+      method: `From the start of the process to its exit, with one group of two processes running. \`baton status\` also waits
+250 ms between two readings, to measure the call rate.`,
       unit: 'ms',
       better: 'lower',
       against: ['node -e 0'],
       rounds: 15,
       contenders: {
-        'baton status': command([BATON, 'status'], /benchmark/),
         'baton --help': command([BATON, '--help'], /status/),
+        'baton status': command([BATON, 'status'], /benchmark/),
         'node -e 0': command(['-e', '0'], /^$/),
       },
     },
