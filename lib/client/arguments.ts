@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Codec, Encoded } from '../protocol/codec.js';
+import type { Codec } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Call } from './call.js';
 
 export function encodeArguments(codec: Codec, args: unknown[], carrier: unknown): Encoded {

@@ -1,5 +1,5 @@
 import type { AsyncResource } from 'node:async_hooks';
-import type { Encoded } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Method, Request } from '../protocol/link.js';
 import type { CallKind } from '../protocol/messages.js';
 import type { CallEvent } from './diagnostics.js';

@@ -51,6 +51,10 @@ export class Calls {
     this.#codec = codec;
   }
 
+  get site(): Site {
+    return this.#owner.site;
+  }
+
   get waiting(): ReadonlySet<Call> {
     return this.#waiting;
   }

@@ -224,7 +224,7 @@ export class Member implements Elector, CallsOwner {
   }
 
   push(id: number, value: unknown): void {
-    this.subscriptions.push(id, value);
+    if (!this.isClosed) this.subscriptions.push(id, value);
   }
 
   dropped(id: number, error: unknown): void {

@@ -9,7 +9,7 @@ import { deriveScope } from './scope.js';
 export interface ClusterOptions {
   /** The channel. Default: the class's name. */
   name?: string;
-  /** The loopback port to race for; 0 shares with nobody. Default: NODE_CLUSTER_CLIENT_PORT, else from `scope`. */
+  /** The loopback port to race for; 0 shares with nobody. Default: from `scope`, or NODE_CLUSTER_CLIENT_PORT. */
   port?: number | string;
   /** Names the application. Default: CLUSTER_BATON_SCOPE, else the user, install path, working folder and NODE_ENV. */
   scope?: string;
@@ -113,7 +113,8 @@ export function resolveOptions(className: string, options: ClusterOptions): Sett
     return value ?? (variable ? check(variable, process.env[variable]?.trim() || undefined, rule, name) : undefined);
   }
 
-  const port = get('port', rules.port, 'NODE_CLUSTER_CLIENT_PORT');
+  // What the code says beats the environment, which may differ between the processes that a named scope is for.
+  const port = get('port', rules.port, options.scope == null ? 'NODE_CLUSTER_CLIENT_PORT' : undefined);
   const scope = get('scope', rules.text, 'CLUSTER_BATON_SCOPE');
   const settings: Settings = {
     name,

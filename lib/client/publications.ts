@@ -1,4 +1,4 @@
-import type { Encoded } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Method } from '../protocol/link.js';
 
 export interface Publication {

@@ -1,7 +1,8 @@
 import { AsyncResource } from 'node:async_hooks';
 import { ClusterError } from '../errors.js';
 import { keyOf } from '../protocol/canonical.js';
-import type { Codec, Encoded } from '../protocol/codec.js';
+import type { Codec } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Link, Method } from '../protocol/link.js';
 import { countdown } from '../time.js';
 import type { Site } from './call_errors.js';

@@ -1,5 +1,6 @@
 import { ClusterError } from '../errors.js';
-import type { Codec, Encoded } from '../protocol/codec.js';
+import type { Codec } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Inbox, Link, Method, Request } from '../protocol/link.js';
 import { ITEM_COST, Kind, STREAM_WINDOW, TRACED } from '../protocol/messages.js';
 import type { Connection, Wire, WireReceiver } from '../transport/connection.js';

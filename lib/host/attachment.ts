@@ -1,5 +1,5 @@
 import { ClusterError } from '../errors.js';
-import type { Encoded } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { FollowerStatus, Method } from '../protocol/link.js';
 import { type CallKind, Kind } from '../protocol/messages.js';
 import type { Host } from './host.js';

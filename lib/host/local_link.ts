@@ -1,4 +1,5 @@
-import type { Codec, Encoded } from '../protocol/codec.js';
+import type { Codec } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Inbox, Link, Method, Request } from '../protocol/link.js';
 import type { Attachment, Peer } from './attachment.js';
 import type { Host } from './host.js';

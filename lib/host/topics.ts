@@ -1,4 +1,5 @@
-import type { Codec, Encoded } from '../protocol/codec.js';
+import type { Codec } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Method } from '../protocol/link.js';
 import { detached } from '../time.js';
 

@@ -1,7 +1,9 @@
 import { ClusterError } from '../errors.js';
 import type { Attachment, Peer } from '../host/attachment.js';
 import type { Host } from '../host/host.js';
-import type { Codec, Encoded } from '../protocol/codec.js';
+import { LARGE_VALUE } from '../protocol/batch.js';
+import type { Codec } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { FollowerTerms } from '../protocol/join.js';
 import type { Method } from '../protocol/link.js';
 import { type CallKind, ITEM_COST, Kind, STREAM_WINDOW, TRACED } from '../protocol/messages.js';
@@ -24,7 +26,9 @@ export interface Visitor extends FollowerTerms {
   wire: Wire;
 }
 
-/** How long a follower that has been sent everything gets to hang up. */
+/** This much reaches even a paused follower's side of the socket, where our hanging up cannot discard it. */
+const DELIVERED_AT_ONCE = 32 * 1024;
+/** How long a follower that has been sent no more than that gets to hang up. */
 const LINGER = 250;
 const MAX_EVENT_NAMES = 100_000;
 
@@ -44,6 +48,7 @@ export class Session implements Peer, WireReceiver {
   #accepting = false;
   #lastStarted = 0;
   #owesStarted = false;
+  #lastDeadline = 0;
   /** When the packet being read arrived, or 0 before its first call. */
   #now = 0;
 
@@ -75,7 +80,10 @@ export class Session implements Peer, WireReceiver {
 
   /** Hangs up, once the follower has had time to read what it is owed. */
   end(): Promise<void> {
-    return this.#connection.end(this.#connection.queued > 0 ? this.#settings.responseTimeout : LINGER);
+    this.#connection.flush();
+    const { queued, writtenSinceHeard } = this.#connection;
+    const patience = Math.max(this.#settings.responseTimeout, this.#lastDeadline - performance.now());
+    return this.#connection.end(queued + writtenSinceHeard > DELIVERED_AT_ONCE ? patience : LINGER);
   }
 
   receive(kind: Kind, id: number, tag: number, amount: number, value: unknown): void {
@@ -120,7 +128,7 @@ export class Session implements Peer, WireReceiver {
     } catch (error) {
       return this.reject(id, error);
     }
-    this.#send(Kind.Result, id, encoded);
+    this.#sendOnce(Kind.Result, id, encoded);
   }
 
   reject(id: number, error: unknown): void {
@@ -129,7 +137,7 @@ export class Session implements Peer, WireReceiver {
 
   item(id: number, value: unknown): number {
     const encoded = this.#encode(this.#codec.wrap(value));
-    this.#send(Kind.Item, id, encoded);
+    this.#sendOnce(Kind.Item, id, encoded);
     return encoded.size + ITEM_COST;
   }
 
@@ -185,6 +193,7 @@ export class Session implements Peer, WireReceiver {
       }
     }
     const deadline = timeout && (this.#now ||= performance.now()) + timeout;
+    if (deadline > this.#lastDeadline) this.#lastDeadline = deadline;
     const method = this.#methods[index];
     const name = this.#nameOf(index);
     this.#attachment.call({ kind, id, method, name, args, carrier, deadline, credit: STREAM_WINDOW });
@@ -200,6 +209,12 @@ export class Session implements Peer, WireReceiver {
       this.congested = true;
       this.#connection.hold(true);
     }
+  }
+
+  /** For a value that goes to this follower alone. A large one is written from where it lies. */
+  #sendOnce(kind: Kind, id: number, value: Encoded | undefined): void {
+    this.#send(kind, id, value);
+    if (value !== undefined && value.size < LARGE_VALUE) this.#codec.reclaim(value);
   }
 
   #drained(): void {

@@ -1,5 +1,6 @@
 import { ClusterError } from '../errors.js';
-import type { Encoded, ValueReader } from './codec.js';
+import type { ValueReader } from './codec.js';
+import type { Encoded } from './encoded.js';
 import type { Frame } from './frame_decoder.js';
 import { HEADER_SIZE, writeHeader } from './header.js';
 import { Kind } from './messages.js';
@@ -13,7 +14,7 @@ const MESSAGE_HEAD = 19;
 const FULL_BYTES = 16 * 1024;
 const FULL_COUNT = 64;
 /** A value of this size ends its batch and is written from where it lies. */
-const LARGE_VALUE = 16 * 1024;
+export const LARGE_VALUE = 16 * 1024;
 
 /** What a batch may hold besides one largest value. */
 export const BATCH_OVERHEAD = 64 * 1024;

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { MAX_DEPTH } from './survey.js';
+import { MAX_DEPTH } from './value_writer.js';
 
 /** The text of a function, a symbol or a class instance; undefined leaves it out. `fields` gives an object's own. */
 export type Opaque = (value: unknown, fields: (value: object) => string) => string | undefined;

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { MAX_DEPTH } from './survey.js';
+import { MAX_DEPTH } from './value_writer.js';
 
 /** Starts a value in V8's format. MessagePack never uses this byte. */
 export const CLONE_MARK = 0xc1;

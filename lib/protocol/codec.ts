@@ -1,56 +1,14 @@
-import { Packr, REUSE_BUFFER_MODE, Unpackr } from 'msgpackr';
+import { Unpackr } from 'msgpackr';
 import { ClusterError, type ErrorDetails, messageOf } from '../errors.js';
 import { Clone, CLONE_MARK, deserializeClone, isError } from './clone.js';
+import { copyBytes, Encoded } from './encoded.js';
 import { MAX_SHAPES, ShapeTable } from './shapes.js';
-import { Survey } from './survey.js';
+import { ValueWriter } from './value_writer.js';
 
 /** A user's own encoding of arguments, results and pushed values. */
 export interface Transcode {
   encode(value: unknown): Buffer;
   decode(bytes: Buffer): unknown;
-}
-
-const SHORT_COPY = 64;
-
-/** The bytes of one value. They never change, but they share their memory with other values until `keep()`. */
-export class Encoded {
-  bytes: Buffer;
-  start: number;
-  end: number;
-
-  constructor(bytes: Buffer, start: number, end: number) {
-    this.bytes = bytes;
-    this.start = start;
-    this.end = end;
-  }
-
-  get size(): number {
-    return this.end - this.start;
-  }
-
-  view(): Buffer {
-    return this.bytes.subarray(this.start, this.end);
-  }
-
-  copyTo(target: Buffer, at: number): void {
-    copyBytes(this.bytes, this.start, this.end, target, at);
-  }
-
-  /** Moves to memory of its own, so that holding on to it pins nothing else. */
-  keep(): this {
-    if (this.size === this.bytes.length) return this;
-    const own = Buffer.alloc(this.size);
-    this.copyTo(own, 0);
-    this.bytes = own;
-    this.start = 0;
-    this.end = own.length;
-    return this;
-  }
-}
-
-function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): void {
-  if (end - start > SHORT_COPY) source.copy(target, at, start, end);
-  else for (let i = start; i < end; i++) target[at++] = source[i]!;
 }
 
 /** msgpackr reads the strings of a source this short without leaving JavaScript, which is faster. */
@@ -87,11 +45,7 @@ export class ValueReader {
   }
 }
 
-const dictionaryPackr = new Packr({ useRecords: false, variableMapSize: true });
-/** msgpackr appends to one slab and makes the next one as large as the last, so it is set at both ends. */
-const SLAB_SIZE = 128 * 1024;
-const MAX_SLAB_SIZE = 4 * 1024 * 1024;
-dictionaryPackr.useBuffer(Buffer.allocUnsafeSlow(SLAB_SIZE));
+const sharedWriter = new ValueWriter();
 
 /** Encodes one client's values, and decodes them again for use within its own process. */
 export class Codec {
@@ -134,7 +88,12 @@ export class Codec {
   }
 
   encodeShape(index: number): Encoded {
-    return this.#pack(this.shapes[index], true)!;
+    return this.encode(this.shapes[index], true);
+  }
+
+  /** Frees the room of a value that has just been encoded and copied, and that nothing else refers to. */
+  reclaim(encoded: Encoded): void {
+    sharedWriter.reclaim(encoded);
   }
 
   within(limit: number, encoded: Encoded): Encoded {
@@ -169,12 +128,8 @@ export class Codec {
   }
 
   #pack(value: unknown, isList: boolean): Encoded | undefined {
-    const survey = new Survey();
-    if (!(isList ? survey.itemsFit(value as unknown[], 1) : survey.fits(value, 0))) return undefined;
-    const packr = survey.hasDictionary ? dictionaryPackr : this.#table.packr;
-    const slab = packr.pack(value, REUSE_BUFFER_MODE) as Buffer & { start: number; end: number };
-    if (slab.length > MAX_SLAB_SIZE) packr.useBuffer(Buffer.allocUnsafeSlow(SLAB_SIZE));
-    return new Encoded(slab, slab.start, slab.end);
+    // A getter within a value may itself make a call.
+    return (sharedWriter.isBusy ? new ValueWriter() : sharedWriter).write(value, this.#table, isList);
   }
 
   #packClone(clone: Clone): Encoded {

@@ -1,4 +1,4 @@
-import type { Encoded } from './codec.js';
+import type { Encoded } from './encoded.js';
 import type { CallKind } from './messages.js';
 
 export const DELEGATE_KINDS = [

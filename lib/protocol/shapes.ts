@@ -1,12 +1,37 @@
-import { Packr } from 'msgpackr';
-import { MAX_RECORD_KEYS } from './survey.js';
-
 export const MAX_SHAPES = 1024;
-const MAX_SHAPE_LENGTH = 4096;
-/** A shape earns its place by coming back, so objects with ever-new keys never fill the table. */
-const SIGHTINGS_TO_ADMIT = 4;
-/** msgpackr remembers the keys of refused shapes too; past this many characters it starts afresh. */
-const MAX_REFUSED_LENGTH = 256 * 1024;
+/** An object with more keys, or longer ones, is taken for a dictionary. */
+const MAX_KEYS = 128;
+const MAX_KEY_LENGTH = 64;
+/** Past this many keys that led to no shape, they are all forgotten. */
+const MAX_STRAY_KEYS = 4096;
+
+/** msgpackr would rename the first, and UTF-8 cannot hold a lone surrogate. */
+export function isOrdinaryKey(key: string): boolean {
+  return key !== '__proto__' && key.isWellFormed();
+}
+
+/** One key in a tree of key lists. */
+class Branch {
+  readonly key: string;
+  readonly depth: number;
+  /** The number of the shape that ends here, or -1. */
+  shape = -1;
+  sightings = 0;
+  /** The branch last taken from here, which is usually taken again. */
+  recent: Branch | undefined = undefined;
+  readonly next = new Map<string, Branch>();
+
+  constructor(key: string, depth: number) {
+    this.key = key;
+    this.depth = depth;
+  }
+
+  grow(key: string): Branch {
+    const branch = this.next.get(key) ?? new Branch(key, this.depth + 1);
+    this.next.set(key, branch);
+    return branch;
+  }
+}
 
 /**
  * The key lists of one sender's common objects, which then travel as a number and their values.
@@ -15,32 +40,44 @@ const MAX_REFUSED_LENGTH = 256 * 1024;
  */
 export class ShapeTable {
   readonly shapes: string[][] = [];
-  readonly #sightings = new Map<string, number>();
-  #refusedLength = 0;
-  #packr: Packr | undefined;
+  #root = new Branch('', 0);
+  #strayKeys = 0;
 
-  get packr(): Packr {
-    if (this.#packr && this.#refusedLength < MAX_REFUSED_LENGTH) return this.#packr;
-    this.#refusedLength = 0;
-    this.#sightings.clear();
-    return (this.#packr = new Packr({
-      structures: [...this.shapes],
-      maxSharedStructures: MAX_SHAPES,
-      maxOwnStructures: 0,
-      shouldShareStructure: keys => this.#admit(keys),
-    }));
+  /**
+   * The number of an object's shape, or -1. Each sighting teaches the tree one more key, so a shape earns its place
+   * by coming back, and objects with ever-new keys never fill the table.
+   */
+  find(object: object): number {
+    let branch = this.#root;
+    for (const key in object) {
+      let next = branch.recent;
+      if (next === undefined || next.key !== key) {
+        next = branch.next.get(key);
+        if (next === undefined) return this.#learn(branch, key);
+        branch.recent = next;
+      }
+      branch = next;
+    }
+    if (branch.shape < 0 && ++branch.sightings > 2 && this.shapes.length < MAX_SHAPES) {
+      branch.shape = this.shapes.push(Object.keys(object)) - 1;
+    }
+    return branch.shape;
   }
 
-  #admit(keys: string[]): boolean {
-    const signature = keys.join();
-    const worthwhile = keys.length <= MAX_RECORD_KEYS && signature.length <= MAX_SHAPE_LENGTH;
-    // One place stays free, because msgpackr stops asking once the table is full.
-    if (worthwhile && this.shapes.length < MAX_SHAPES - 1) {
-      const sightings = (this.#sightings.get(signature) ?? 0) + 1;
-      if (sightings >= SIGHTINGS_TO_ADMIT) return this.shapes.push([...keys]) > 0;
-      this.#sightings.set(signature, sightings);
+  #learn(branch: Branch, key: string): number {
+    const isWorthwhile = branch.depth < MAX_KEYS && key.length <= MAX_KEY_LENGTH && this.shapes.length < MAX_SHAPES;
+    if (isWorthwhile && isOrdinaryKey(key)) {
+      branch.grow(key);
+      if (++this.#strayKeys > MAX_STRAY_KEYS) this.#prune();
     }
-    this.#refusedLength += signature.length + 16;
-    return false;
+    return -1;
+  }
+
+  #prune(): void {
+    this.#root = new Branch('', 0);
+    this.#strayKeys = 0;
+    this.shapes.forEach((keys, shape) => {
+      keys.reduce((branch, key) => branch.grow(key), this.#root).shape = shape;
+    });
   }
 }

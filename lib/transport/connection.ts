@@ -1,7 +1,8 @@
 import type { Socket } from 'node:net';
 import { ClusterError } from '../errors.js';
 import { BATCH_OVERHEAD, BatchWriter, isBatch, readBatch, type Receiver } from '../protocol/batch.js';
-import { type Codec, type Encoded, ValueReader } from '../protocol/codec.js';
+import { type Codec, ValueReader } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import { type Frame, FrameDecoder } from '../protocol/frame_decoder.js';
 import { Kind } from '../protocol/messages.js';
 import { decodePacket, encodePacket, type Packet } from '../protocol/packet.js';
@@ -35,6 +36,8 @@ export class Connection implements Wire {
   readonly closed: Promise<unknown>;
   /** The id of the last batched call that was handed to the socket. Later ones cannot have reached the peer. */
   lastWrittenCall = 0;
+  /** Bytes written since the peer last showed that it is awake. */
+  writtenSinceHeard = 0;
   /** Called when everything queued has been written. */
   onDrain: (() => void) | undefined;
 
@@ -166,6 +169,7 @@ export class Connection implements Wire {
 
   #receive(chunk: Buffer): void {
     if (this.#state !== 'open') return;
+    this.writtenSinceHeard = 0;
     this.#decoder.push(chunk);
     if (this.#onFrame !== undefined) this.#read();
     else if (this.#decoder.buffered > this.#decoder.limit) {
@@ -199,6 +203,7 @@ export class Connection implements Wire {
 
   /** Returns whether the memory of `head` is free again. */
   #write(head: Buffer, tail: Buffer | undefined): boolean {
+    this.writtenSinceHeard += head.length + (tail?.length ?? 0);
     if (this.#backlog !== undefined) {
       const copy = Buffer.concat(tail ? [head, tail] : [head]);
       this.#backlog.push(copy);

@@ -1,7 +1,8 @@
 import * as serializeJson from 'serialize-json';
 import { ClusterError, type ErrorDetails, messageOf } from '../errors.js';
 import { keyOf } from '../protocol/canonical.js';
-import type { Codec, Encoded, Transcode } from '../protocol/codec.js';
+import type { Codec, Transcode } from '../protocol/codec.js';
+import type { Encoded } from '../protocol/encoded.js';
 import type { Method } from '../protocol/link.js';
 import { Kind, TRACED } from '../protocol/messages.js';
 import type { Packet } from '../protocol/packet.js';

@@ -108,11 +108,9 @@ describe('values', () => {
   it('stay readable after an encode that failed halfway', () => {
     const own = newCodec();
     for (let i = 0; i < 10; i++) {
-      let reads = 0;
       const trap = {
         get last() {
-          if (++reads > 1) throw new Error('second read');
-          return 1;
+          throw new Error('unreadable');
         },
       };
       assert.throws(() => own.encode({ first: { a: 1 }, trap }), { code: 'UNSENDABLE' });
@@ -120,6 +118,28 @@ describe('values', () => {
         first: { a: 1 },
         trap: { last: 2 },
       });
+    }
+  });
+
+  it('survive a getter that encodes another value, or deletes a later field', () => {
+    for (let i = 0; i < 10; i++) {
+      const value = {
+        before: 'b',
+        get nested() {
+          return carry({ inner: [i] });
+        },
+        after: 'a',
+      };
+      assert.deepEqual(carry(value), { before: 'b', nested: { inner: [i] }, after: 'a' });
+      assert.deepEqual(
+        carry({
+          get first() {
+            return delete this.second;
+          },
+          second: 2,
+        }).first,
+        true,
+      );
     }
   });
 
