@@ -1,0 +1,121 @@
+import type * as Redis from '@redis/client';
+import { messageOf } from '../../errors.js';
+import { requirePeer } from '../../optional.js';
+import { redisOptions } from '../../redis_url.js';
+import type { BrokerAddress } from '../address.js';
+import { hasWildcard } from '../topic.js';
+import type { Connection, Messages, Refusal, RefusedPatterns, Sink } from './connection.js';
+import { Filters } from './filters.js';
+import type { Filter } from './filters.js';
+
+type Client = Redis.RedisClientType<{}, {}, {}, 3>;
+
+/** A glob that matches at least what the pattern does. `#` takes two stars so that no two patterns share a glob. */
+function globOf(pattern: string): string {
+  return pattern
+    .replace(/[*?[\]\\]/g, '\\$&')
+    .replaceAll('+', '*')
+    .replace(/\/?#$/, '**');
+}
+
+/** Speaks RESP3, in which one connection can both subscribe and publish. */
+export class RedisConnection implements Connection {
+  readonly #driver = requirePeer<typeof Redis>('@redis/client', 'a bus on Redis');
+  readonly #address: BrokerAddress;
+  readonly #sink: Sink;
+  readonly #prefix: string;
+  readonly #closing = new AbortController();
+  readonly #names = new WeakMap<Filter, { type: 'PATTERNS' | 'CHANNELS'; name: string }>();
+  readonly #filters = new Filters({
+    subscribe: filter => this.#subscribe(filter),
+    unsubscribe: filter => {
+      const { type, name } = this.#names.get(filter)!;
+      return type === 'PATTERNS' ? this.#client.pUnsubscribe(name) : this.#client.unsubscribe(name);
+    },
+    // The driver updates this table as it parses. Its promises settle only after the rest of the chunk.
+    isLive: filter => {
+      const { type, name } = this.#names.get(filter)!;
+      return this.#client.getPubSubListeners(type).has(name);
+    },
+  });
+  #client!: Client;
+
+  constructor(address: BrokerAddress, sink: Sink) {
+    this.#address = address;
+    this.#sink = sink;
+    this.#prefix = address.path && `${address.path}:`;
+  }
+
+  async open(): Promise<void> {
+    const { username, anyUser } = this.#address;
+    try {
+      await this.#connect(username);
+    } catch (error) {
+      if (!anyUser || !username || !messageOf(error).startsWith('WRONGPASS')) throw error;
+      await this.#connect(undefined);
+    }
+    this.#client.on('error', error => this.#sink.lost(error));
+  }
+
+  async #connect(username: string | undefined): Promise<void> {
+    const options = redisOptions({ ...this.#address, username });
+    const socket = { ...options.socket, reconnectStrategy: false as const, signal: this.#closing.signal };
+    this.#client = this.#driver.createClient({
+      ...options,
+      socket,
+      RESP: 3,
+      maintNotifications: 'disabled',
+      commandOptions: { timeout: undefined },
+    });
+    await this.#client.on('error', () => {}).connect();
+  }
+
+  /** The reason in a refusal by the server. Any other failure is the connection's. */
+  #reasonOf(error: unknown): string {
+    if (error instanceof this.#driver.ErrorReply) return error.message;
+    throw error;
+  }
+
+  async #subscribe(filter: Filter): Promise<string | undefined> {
+    const isGlob = hasWildcard(filter.pattern);
+    const name = this.#prefix + (isGlob ? globOf(filter.pattern) : filter.pattern);
+    this.#names.set(filter, { type: isGlob ? 'PATTERNS' : 'CHANNELS', name });
+    const listener = (text: string, channel: string): void => {
+      const topic = channel.slice(this.#prefix.length);
+      if (this.#filters.owner(topic) === filter) this.#sink.message(topic, text);
+    };
+    try {
+      await (isGlob ? this.#client.pSubscribe(name, listener) : this.#client.subscribe(name, listener));
+      return undefined;
+    } catch (error) {
+      return this.#reasonOf(error);
+    }
+  }
+
+  async publish(messages: Messages): Promise<Refusal[]> {
+    const refusals: Refusal[] = [];
+    const replies: Promise<unknown>[] = [];
+    for (let index = 0; index < messages.length; index += 2) {
+      const reply = this.#client.sendCommand(['PUBLISH', this.#prefix + messages[index]!, messages[index + 1]!]);
+      replies.push(
+        reply.catch(error => refusals.push({ index, code: 'BROKER_REFUSED', reason: this.#reasonOf(error) })),
+      );
+    }
+    await Promise.all(replies);
+    return refusals;
+  }
+
+  update(added: string[], removed: string[]): Promise<RefusedPatterns> {
+    return this.#filters.update(added, removed);
+  }
+
+  /** A user who may not PING still gets an answer. */
+  sync(): Promise<unknown> {
+    return this.#client.ping().catch(error => this.#reasonOf(error));
+  }
+
+  close(): void {
+    if (this.#client?.isOpen) this.#client.destroy();
+    this.#closing.abort();
+  }
+}

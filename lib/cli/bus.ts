@@ -1,0 +1,111 @@
+import { once } from 'node:events';
+import { addAbortSignal } from 'node:stream';
+import { PubSub } from '../bus/index.js';
+import { decode, MAX_BYTES } from '../bus/payload.js';
+import { codeOf, messageOf } from '../errors.js';
+import { Exit, plainText, UsageError } from './command.js';
+import type { Command, Flags } from './command.js';
+
+const SHARING = { scope: { type: 'string' }, port: { type: 'string' } } as const;
+const SHARING_HELP = `  --scope NAME   the scope of the processes to join
+  --port PORT    their port, if they set one
+
+A URL of the form $NAME, in single quotes, is read from that environment variable, which keeps a password out of ps.`;
+
+function wholeNumber(flags: Flags, name: string): number | undefined {
+  if (flags[name] === undefined) return undefined;
+  if (!/^[1-9]\d*$/.test(String(flags[name]))) throw new UsageError(`--${name} takes a whole number above 0`);
+  return Number(flags[name]);
+}
+
+/** Runs `work` on an open bus, which `signal` closes early. */
+async function withBus(
+  given: string,
+  flags: Flags,
+  signal: AbortSignal,
+  work: (bus: PubSub) => Promise<void>,
+): Promise<void> {
+  const url = /^\$\w+$/.test(given) ? process.env[given.slice(1)] : given;
+  if (url === undefined) throw new UsageError(`the environment variable ${given.slice(1)} is not set`);
+  let bus: PubSub | undefined;
+  signal.addEventListener('abort', () => void bus?.close());
+  try {
+    bus = new PubSub(url, { scope: flags.scope as string | undefined, port: wholeNumber(flags, 'port') });
+    await bus.open();
+    await work(bus);
+  } catch (error) {
+    if (codeOf(error) === 'BAD_URL' || codeOf(error) === 'BAD_TOPIC') throw new UsageError(messageOf(error));
+    throw error;
+  } finally {
+    await bus?.close();
+  }
+}
+
+const pub: Command = {
+  usage: 'URL TOPIC [VALUE]',
+  help: `Publishes VALUE: as JSON if it is JSON, otherwise as a string. Without VALUE, publishes each line of standard input.
+
+  --string       never read a value as JSON
+${SHARING_HELP}`,
+  flags: { ...SHARING, string: { type: 'boolean' } },
+  arity: [2, 3],
+  async run([url, topic, value], flags, signal) {
+    await withBus(url!, flags, signal, async bus => {
+      const publish = (text: string): Promise<void> => bus.publish(topic!, flags.string ? text : decode(text));
+      if (value !== undefined) return publish(value);
+      for await (const lines of linesOf(signal)) await Promise.all(lines.map(publish));
+    });
+    return Exit.ok;
+  },
+};
+
+/** The lines of standard input that are not blank, as many at a time as have come. */
+async function* linesOf(signal: AbortSignal): AsyncGenerator<string[]> {
+  const tidy = (lines: string[]): string[] =>
+    lines.map(line => line.replace(/^\uFEFF|\r$/g, '')).filter(line => line.trim());
+  let partial = '';
+  for await (const chunk of addAbortSignal(signal, process.stdin.setEncoding('utf8')) as AsyncIterable<string>) {
+    const lines = chunk.split('\n');
+    lines[0] = partial + lines[0]!;
+    partial = lines.pop()!;
+    yield tidy(lines);
+    if (partial.length > MAX_BYTES) throw new UsageError(`a line is longer than ${MAX_BYTES} bytes`);
+  }
+  yield tidy([partial]);
+}
+
+const sub: Command = {
+  usage: 'URL PATTERN',
+  help: `Prints each message that matches PATTERN as a line: its topic, a tab, and its value as JSON.
+Says on standard error when it is listening, and when messages may have been missed.
+
+  --count N      exit after N messages
+  --json         print each as {"topic":...,"value":...}
+${SHARING_HELP}`,
+  flags: { ...SHARING, count: { type: 'string' }, json: { type: 'boolean' } },
+  arity: [2, 2],
+  async run([url, pattern], flags, signal) {
+    let left = wholeNumber(flags, 'count') ?? Infinity;
+    const note = (text: string): unknown => process.stderr.write(`${plainText(text)}\n`);
+    await withBus(url!, flags, signal, async bus => {
+      // A subscription that the broker ends fails the loop too, which reports it.
+      bus.on('error', error => codeOf(error) === 'BROKER_REFUSED' || note(messageOf(error)));
+      bus.on('disconnect', error => note(error.message));
+      bus.on('gap', ({ reason }) => note(`gap (${reason}): messages may have been missed`));
+      const subscription = await bus.subscribe(pattern!);
+      note(`listening to ${pattern}`);
+      for await (const { topic, value } of subscription) {
+        const line = flags.json
+          ? plainText(JSON.stringify({ topic, value }))
+          : `${plainText(topic)}\t${plainText(JSON.stringify(value))}`;
+        if (!process.stdout.write(`${line}\n`)) await once(process.stdout, 'drain', { signal });
+        if (--left === 0 || signal.aborted) break;
+      }
+    }).catch((error: unknown) => {
+      if (!signal.aborted) throw error;
+    });
+    return Exit.ok;
+  },
+};
+
+export const commands: Record<string, Command> = { pub, sub };
