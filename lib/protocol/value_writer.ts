@@ -20,7 +20,7 @@ function hasInheritedKeys(): boolean {
 
 /**
  * Writes MessagePack for msgpackr to read, appending to a slab. msgpackr's own writer silently alters some values, and
- * a walk to detect those costs a third as much again; this checks as it writes, and is three times as fast as the two.
+ * a walk to detect those costs a third as much again; this checks as it writes, in under half the time of the two.
  * Each method takes the position to write at, and returns the next one or `UNFIT`.
  */
 export class ValueWriter {
@@ -31,6 +31,7 @@ export class ValueWriter {
   #start = 0;
   #safeEnd = 0;
   #table!: ShapeTable;
+  /** Filled from the end, so that `includes` can start where the objects do. */
   readonly #seen: (object | undefined)[] = Array.from({ length: SCAN_LIMIT });
   #seenCount = 0;
   #seenMany: Set<object | undefined> | undefined;
@@ -54,7 +55,7 @@ export class ValueWriter {
       return encoded;
     } finally {
       this.isBusy = false;
-      while (this.#seenCount > 0) this.#seen[--this.#seenCount] = undefined;
+      while (this.#seenCount > 0) this.#seen[SCAN_LIMIT - this.#seenCount--] = undefined;
       this.#seenMany = undefined;
       if (this.#bytes.length > SLAB_SIZE * 16) this.#useSlab(SLAB_SIZE);
     }
@@ -205,8 +206,8 @@ export class ValueWriter {
       const many = (this.#seenMany ??= new Set(seen));
       return many.size < many.add(value).size;
     }
-    for (let i = 0; i < count; i++) if (seen[i] === value) return false;
-    seen[this.#seenCount++] = value;
+    if (seen.includes(value, SCAN_LIMIT - count)) return false;
+    seen[SCAN_LIMIT - ++this.#seenCount] = value;
     return true;
   }
 }
