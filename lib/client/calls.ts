@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { Codec } from '../protocol/codec.js';
+import { IdTable } from '../protocol/id_table.js';
 import type { Link } from '../protocol/link.js';
 import { Kind } from '../protocol/messages.js';
 import { periodFor, Ticker } from '../time.js';
@@ -23,6 +24,10 @@ const CALL_OVERHEAD = 256;
 const MAX_RESENDS = 5;
 const LONGEST_TICK = 50;
 
+function byId(a: Call, b: Call): number {
+  return a.id - b.id;
+}
+
 /** The table of one client's calls: those that wait for a leader, and those that wait for its answer. */
 export class Calls {
   /** While set, new calls fail with what it returns. */
@@ -34,7 +39,7 @@ export class Calls {
   readonly #ticker = new Ticker(elapsed => this.#expire(elapsed));
   readonly #signals = new SignalWatch<Call>(call => this.abandon(call, aborted(call, this.#owner.site)));
   #waiting = new Set<Call>();
-  readonly #pending = new Map<number, Call>();
+  readonly #pending = new IdTable<Call>();
   /** One-way calls that the leader has not yet said it started. */
   #unconfirmed: Call[] = [];
   /** Where pending calls went. It outlasts `#accepting` while a leader drains. */
@@ -115,24 +120,21 @@ export class Calls {
     for (const call of oneways) this.#finish(call);
     const lost = oneways.filter(call => !call.publication);
     if (lost[0]) this.#owner.error(leaderLost(`${lost.length} one-way call(s)`, lost[0].method.name, site, cause));
-    for (const { id, method } of this.#pending.values()) {
+    for (const { id, method } of this.#pending.all().sort(byId)) {
       this.reject(id, leaderLost(`a call to ${method.name}`, method.name, site, cause));
     }
   }
 
   resolve(id: number, value: unknown): void {
-    const call = this.#pending.get(id);
+    const call = this.#pending.take(id);
     if (call === undefined) return;
-    this.#pending.delete(id);
     this.#finish(call);
     call.resolve(value);
   }
 
   reject(id: number, error: unknown): void {
-    const call = this.#pending.get(id);
-    if (call === undefined) return;
-    this.#pending.delete(id);
-    this.#fail(call, error);
+    const call = this.#pending.take(id);
+    if (call !== undefined) this.#fail(call, error);
   }
 
   confirm(lastStarted: number): void {
@@ -147,12 +149,12 @@ export class Calls {
   }
 
   pull(call: Call, cost: number, reads: number): boolean {
-    return this.#pending.has(call.id) && this.#link!.pull(call.id, cost, reads);
+    return this.#pending.get(call.id) !== undefined && this.#link!.pull(call.id, cost, reads);
   }
 
   /** Stops waiting for a call, and tells the leader. Without an error, the call resolves to nothing. */
   abandon(call: Call, error?: unknown): void {
-    if (this.#pending.delete(call.id)) this.#link!.cancel(call.id);
+    if (this.#pending.take(call.id)) this.#link!.cancel(call.id);
     else if (!this.#waiting.delete(call)) return;
     if (error !== undefined) return this.#fail(call, error);
     this.#finish(call);
@@ -160,7 +162,7 @@ export class Calls {
   }
 
   abandonStreams(error: unknown): void {
-    for (const call of [...this.#pending.values(), ...this.#waiting]) if (call.stream) this.abandon(call, error);
+    for (const call of [...this.#pending.all(), ...this.#waiting]) if (call.stream) this.abandon(call, error);
   }
 
   abandonWaiting(error: unknown): void {
@@ -220,7 +222,7 @@ export class Calls {
     call.id = ++this.#lastId;
     call.isFresh = true;
     if (call.kind !== Kind.Oneway) {
-      this.#pending.set(call.id, call);
+      this.#pending.add(call);
       if (call.left < this.#shortest) this.#tickFor(call.left);
     } else if (link.isLocal) this.#finish(call);
     else this.#unconfirmed.push(call);
@@ -230,9 +232,9 @@ export class Calls {
 
   #requeue(isUnrun: (call: Call) => boolean): void {
     const back: Call[] = [];
-    for (const call of this.#pending.values()) if (isUnrun(call) && this.#pending.delete(call.id)) back.push(call);
+    for (const call of this.#pending.all()) if (isUnrun(call) && this.#pending.take(call.id)) back.push(call);
     this.#unconfirmed = this.#unconfirmed.filter(call => !(isUnrun(call) && back.push(call)));
-    back.sort((a, b) => a.id - b.id);
+    back.sort(byId);
     this.#waiting = new Set([...back.map(call => this.#startWaiting(call)), ...this.#waiting]);
     this.#accepting = false;
   }
@@ -269,8 +271,7 @@ export class Calls {
       else shortest = Math.min(shortest, call.timeout || Infinity, limit);
     };
     const { responseTimeout, maxWaitTime } = this.#settings;
-    for (const call of this.#pending.values())
-      if (call.left < Infinity) age(call, call.timeout || responseTimeout, false);
+    for (const call of this.#pending.all()) if (call.left < Infinity) age(call, call.timeout || responseTimeout, false);
     for (const call of this.#waiting) age(call, maxWaitTime, true);
     this.#shortest = Infinity;
     this.#tickFor(shortest);

@@ -1,5 +1,6 @@
 import { ClusterError } from '../errors.js';
 import type { Encoded } from '../protocol/encoded.js';
+import { IdTable } from '../protocol/id_table.js';
 import type { FollowerStatus, Method } from '../protocol/link.js';
 import { type CallKind, Kind } from '../protocol/messages.js';
 import type { Host } from './host.js';
@@ -55,12 +56,12 @@ export class CallJob extends Job {
   }
 
   protected succeeded(value: unknown): void {
-    this.owner.jobs.delete(this.id);
+    this.owner.jobs.take(this.id);
     this.owner.peer.resolve(this.id, value);
   }
 
   protected failed(error: unknown): void {
-    this.owner.jobs.delete(this.id);
+    this.owner.jobs.take(this.id);
     this.owner.peer.reject(this.id, error);
   }
 }
@@ -124,7 +125,7 @@ class Subscription implements Subscriber {
 /** Everything that one client has going on a host. */
 export class Attachment {
   readonly peer: Peer;
-  readonly jobs = new Map<number, CallJob>();
+  readonly jobs = new IdTable<CallJob>();
   readonly subscriptions = new Map<number, Subscription>();
   /** Subscriptions that are owed their latest value. */
   readonly behind = new Set<Subscription>();
@@ -141,15 +142,17 @@ export class Attachment {
     if (kind === Kind.Status) return this.peer.resolve(id, this.#host.status());
     if (kind === Kind.Oneway) return this.#host.run(order, new OnewayJob(this.#host, this.peer));
     const job = new CallJob(this, id, order.deadline);
-    this.jobs.set(id, job);
+    this.jobs.add(job);
     if (kind === Kind.Stream) job.pump = new Pump(job, order.credit, item => this.peer.item(id, item));
     this.#host.run(order, job, job.pump);
   }
 
   cancel(id: number): void {
-    const job = this.jobs.get(id);
-    this.jobs.delete(id);
-    job?.abort();
+    this.jobs.take(id)?.abort();
+  }
+
+  cancelAll(): void {
+    for (const { id } of this.jobs.all()) this.cancel(id);
   }
 
   credit(id: number, amount: number): void {
@@ -193,7 +196,7 @@ export class Attachment {
   /** The client has gone: its calls are aborted and its subscriptions given up. */
   detach(): void {
     this.#host.attachments.delete(this);
-    for (const id of this.jobs.keys()) this.cancel(id);
+    this.cancelAll();
     for (const id of this.subscriptions.keys()) this.unsubscribe(id);
   }
 }

@@ -157,7 +157,7 @@ export class Host {
     for (const { peer } of this.attachments) peer.leaving();
     const fallback = performance.now() + responseTimeout;
     while (this.#isBusy(fallback)) await pause(DRAIN_POLL);
-    for (const attachment of this.attachments) for (const id of attachment.jobs.keys()) attachment.cancel(id);
+    for (const attachment of this.attachments) attachment.cancelAll();
 
     const real = this.#real;
     this.#real = undefined;
@@ -170,7 +170,7 @@ export class Host {
     const now = performance.now();
     if (this.oneways > 0 && now < fallback) return true;
     for (const { jobs } of this.attachments) {
-      for (const { deadline } of jobs.values()) if (now < (deadline || fallback)) return true;
+      for (const { deadline } of jobs.all()) if (now < (deadline || fallback)) return true;
     }
     return false;
   }

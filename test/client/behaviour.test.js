@@ -145,7 +145,8 @@ for (const role of ['leader', 'follower', 'single']) {
       role === 'follower' ? 'fails only the call whose value cannot be sent' : 'passes its own calls by reference',
       async () => {
         const value = { pending: Promise.resolve() };
-        const [odd, next] = await Promise.allSettled([(await open()).echo(value), client.echo(1)]);
+        const early = await open();
+        const [odd, next] = await Promise.allSettled([early.echo(value), client.echo(1)]);
         assert.deepEqual(next.value, [1]);
         if (role === 'follower') assert.equal(odd.reason.code, 'UNSENDABLE');
         else assert.equal(odd.value[0], value);

@@ -68,7 +68,7 @@ describe('values', () => {
     const copy = carry(error);
     assert.ok(copy instanceof RangeError);
     assert.deepEqual([copy.name, copy.message, copy.stack], ['DbError', 'bad', error.stack]);
-    assert.deepEqual({ ...copy }, { code: 'E_DB', raw: Buffer.from('x'), self: copy });
+    assert.deepEqual(Object.fromEntries(Object.entries(copy)), { code: 'E_DB', raw: Buffer.from('x'), self: copy });
     assert.equal(copy.self, copy);
     assert.equal(copy.cause.errors[0].message, 'inner');
   });
