@@ -7,6 +7,14 @@ import { columns, type Command, Exit, plainText, UsageError } from './command.js
 const VERBS: readonly (readonly [verb: string, module: string, summary: string])[] = [
   ['status', './status.js', "Show this user's running groups: leaders, followers and load"],
   ['resign', './resign.js', "Make a channel's leader hand over to one of its followers"],
+  ['get', './state.js', "Print a key of a store's tree, or a subtree"],
+  ['set', './state.js', 'Set a key'],
+  ['put', './state.js', 'Set one property of the object at a key'],
+  ['splice', './state.js', 'Add or remove items of the list at a key'],
+  ['remove', './state.js', 'Remove a key, a subtree or items of a list'],
+  ['listen', './state.js', 'Print a subtree, then its changes'],
+  ['dump', './state.js', "Print all of a store's keys and documents"],
+  ['run', './state_run.js', 'Run a program in any language as a peer of a store'],
 ];
 
 function overview(): string {

@@ -1,12 +1,13 @@
 import { EventEmitter } from 'node:events';
 import { ClusterError } from '../errors.js';
 import { Collection, type Unfinished } from './documents/collection.js';
-import { DocumentsMachine } from './documents/machine.js';
+import { type DocumentRequest, DocumentsMachine } from './documents/machine.js';
 import type { DocumentKind } from './documents/rules.js';
 import type { Machines } from './engine/machine.js';
 import type { PeerInfo } from './engine/peers.js';
 import { closed, type ConnectionOptions, reportError, Session } from './engine/session.js';
 import { guarded } from './guard.js';
+import type { Json } from './json.js';
 import { TreeMachine } from './tree/machine.js';
 import { Tree } from './tree/tree.js';
 
@@ -66,6 +67,18 @@ export class Store<Kinds = DocumentKinds> extends EventEmitter<StoreEvents> {
     const collection = this.#collections.get(name);
     if (collection) return collection;
     throw new ClusterError('NO_SUCH_KIND', `"${name}" is not among the documents given to openStore`);
+  }
+
+  /** Every key that this peer can see, then every document of any kind. It is not one moment's state. */
+  async *dump(): AsyncGenerator<{ key: string; value: Json } | { kind: string; id: string; state: Json }> {
+    const read = (...request: DocumentRequest): Promise<unknown> => this.#session.read('documents', request);
+    for (const [key, value] of await this.tree.entries()) yield { key, value };
+    for (const kind of ((await read()) as string[]).sort()) {
+      for (const id of ((await read(kind)) as string[]).sort()) {
+        const state = (await read(kind, id)) as Json | undefined;
+        if (state !== undefined) yield { kind, id, state };
+      }
+    }
   }
 
   async peers(): Promise<PeerInfo[]> {

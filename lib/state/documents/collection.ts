@@ -90,6 +90,7 @@ export class Collection<State, Spec> {
     const isShared = channel === known;
     channel.retain();
     try {
+      // The answer to any read comes after the changes before it.
       await Promise.all([channel.mirror.feed.ready, isShared && this.#read([])]);
       if (!channel.mirror.isGone) return use(channel);
     } catch (error) {

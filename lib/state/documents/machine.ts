@@ -18,7 +18,7 @@ export type DocumentCommand =
   | [verb: 'delete', kind: string, id: string]
   /** Gives the new version, or null if the steps must be worked out again. */
   | [verb: 'change', kind: string, id: string, base: number, steps: Step[]];
-/** A document, the ids of a kind or, to wait for the changes before it, nothing. */
+/** A document, the ids of one kind, or the kinds. */
 export type DocumentRequest = [kind?: string, id?: string];
 export type DocumentSnapshot = {
   created: number;
@@ -98,7 +98,7 @@ export class DocumentsMachine implements Machine {
 
   call(request: unknown): unknown {
     const [kind, id] = request as DocumentRequest;
-    if (kind === undefined) return undefined;
+    if (kind === undefined) return [...this.#kinds.keys()];
     const documents = this.#kinds.get(kind);
     return id === undefined ? [...(documents?.keys() ?? [])] : documents?.get(id)?.state;
   }

@@ -1,8 +1,12 @@
+import { existsSync } from 'node:fs';
+import { open, rename, rm } from 'node:fs/promises';
 import { constants } from 'node:os';
+import { dirname } from 'node:path';
 import { crc32 } from 'node:zlib';
 import type * as Lmdb from 'lmdb' with { 'resolution-mode': 'require' };
 import { ClusterError, codeOf, messageOf } from '../../errors.js';
 import { requirePeer } from '../../optional.js';
+import { findDamage } from './lmdb_check.js';
 import { FORMAT, type Snapshot, type Storage } from './storage.js';
 import { Tail } from './tail.js';
 
@@ -30,21 +34,30 @@ class LmdbStorage implements Storage {
   #inherited = 0;
   #snapshot = { position: 0, chunks: 0 };
 
-  constructor(file: string, db: Database) {
+  constructor(file: string) {
     this.#file = file;
-    this.#db = db;
+    // Without overlappingSync, a commit is reported only once it has been flushed to the disk.
+    this.#db = requirePeer<typeof Lmdb>('lmdb', 'a file: store').open({
+      path: file,
+      noSubdir: true,
+      encoding: 'binary',
+      useVersions: true,
+      overlappingSync: false,
+      eventTurnBatching: false,
+    });
   }
 
-  async open(): Promise<void> {
-    if (this.#db.getKeysCount({ limit: 1 }) === 0) {
-      await this.#commit(
-        this.#db.ifNoExists('format', () => {
-          this.#put('format', String(FORMAT));
-          this.#put('snapshot', JSON.stringify(this.#snapshot));
-          this.#put('head', '0');
-        }),
-      );
-    }
+  async create(): Promise<void> {
+    await this.#commit(
+      this.#db.ifNoExists('format', () => {
+        this.#put('format', String(FORMAT));
+        this.#put('snapshot', JSON.stringify(this.#snapshot));
+        this.#put('head', '0');
+      }),
+    );
+  }
+
+  open(): void {
     const format = Number(this.#get('format'));
     if (format !== FORMAT) {
       const problem = `${this.#file} has format ${format}, and this release reads format ${FORMAT}`;
@@ -52,6 +65,10 @@ class LmdbStorage implements Storage {
     }
     this.#snapshot = JSON.parse(this.#get('snapshot')) as { position: number; chunks: number };
     this.#head = this.#inherited = Number(this.#get('head'));
+    const versions = (['head', 'snapshot'] as const).map(key => this.#db.getEntry(key)?.version);
+    if (versions[0] !== this.#head || versions[1] !== this.#snapshot.position) {
+      throw damaged(this.#file, 'a record has the wrong version');
+    }
   }
 
   async snapshot(): Promise<Snapshot> {
@@ -86,15 +103,18 @@ class LmdbStorage implements Storage {
   async compact(position: number, chunks: string[]): Promise<void> {
     const old = this.#snapshot;
     const next = { position, chunks: chunks.length };
+    const head = this.#head;
     await this.#commit(
       this.#db.ifVersion('snapshot', old.position, () => {
-        for (let entry = old.position + 1; entry <= position; entry++) void this.#db.remove(entry);
+        for (let entry = old.position + 1; entry <= Math.min(position, head); entry++) void this.#db.remove(entry);
         for (let index = chunks.length; index < old.chunks; index++) void this.#db.remove(`chunk ${index}`);
         chunks.forEach((chunk, index) => this.#put(`chunk ${index}`, chunk));
         this.#put('snapshot', JSON.stringify(next), position);
+        if (position > head) this.#put('head', String(position), position);
       }),
     );
     this.#snapshot = next;
+    this.#head = Math.max(this.#head, position);
   }
 
   async close(): Promise<void> {
@@ -121,10 +141,7 @@ class LmdbStorage implements Storage {
   async #commit(transaction: Promise<boolean>): Promise<void> {
     const done = await transaction.catch(async (error: { commitError?: Promise<never> }) => {
       const cause: unknown = (await error.commitError?.catch((reason: unknown) => reason)) ?? error;
-      const [code, advice] = NO_ROOM.includes(codeOf(cause))
-        ? ['STORE_FULL', '; is the disk full?']
-        : ['STORE_FAILED', ''];
-      throw new ClusterError(code, `cannot write to ${this.#file}: ${messageOf(cause)}${advice}`, { cause });
+      throw failed(this.#file, cause);
     });
     if (done) return;
     const advice = 'all that open it must share a loopback interface and their cluster options';
@@ -136,23 +153,35 @@ function damaged(file: string, detail: string): ClusterError {
   return new ClusterError('STORE_DAMAGED', `${file} is damaged: ${detail}. It is unchanged; restore it from a backup`);
 }
 
+function failed(file: string, cause: unknown): ClusterError {
+  const [code, advice] = NO_ROOM.includes(codeOf(cause)) ? ['STORE_FULL', '; is the disk full?'] : ['STORE_FAILED', ''];
+  return new ClusterError(code, `cannot use ${file}: ${messageOf(cause)}${advice}`, { cause });
+}
+
+/** Made under another name, so that a file which exists is whole, and an empty one is known to be damaged. */
+async function create(file: string): Promise<void> {
+  const draft = `${file}.new`;
+  await rm(draft, { force: true });
+  const storage = new LmdbStorage(draft);
+  await storage.create().finally(() => storage.close());
+  await rm(`${draft}-lock`);
+  await rename(draft, file);
+  if (process.platform === 'win32') return;
+  const folder = await open(dirname(file));
+  await folder.sync().finally(() => folder.close());
+}
+
 export async function openLmdb(file: string): Promise<Storage> {
-  const lmdb = requirePeer<typeof Lmdb>('lmdb', 'a file: store');
-  // Without overlappingSync, a commit is reported only once it is flushed to the disk.
-  const db: Database = lmdb.open({
-    path: file,
-    noSubdir: true,
-    encoding: 'binary',
-    useVersions: true,
-    overlappingSync: false,
-    eventTurnBatching: false,
-  });
-  const storage = new LmdbStorage(file, db);
+  let storage: LmdbStorage | undefined;
   try {
-    await storage.open();
+    if (!existsSync(file)) await create(file);
+    const damage = findDamage(file);
+    if (damage) throw damaged(file, damage);
+    storage = new LmdbStorage(file);
+    storage.open();
+    return storage;
   } catch (error) {
-    await storage.close();
-    throw error;
+    await storage?.close();
+    throw error instanceof ClusterError ? error : failed(file, error);
   }
-  return storage;
 }

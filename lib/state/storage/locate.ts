@@ -13,10 +13,16 @@ export interface Location {
   open: OpenStorage;
 }
 
-async function locateFolder(url: string, rest: string, space: string): Promise<Location> {
-  if (!rest) throw new ClusterError('BAD_URL', 'a file: URL needs a folder, as in file:./run/state');
+/** The folder of a file: URL, as it was written. */
+export function folderOf(url: string): string | undefined {
+  if (!/^file:/i.test(url)) return undefined;
+  return /^file:\/\//i.test(url) ? fileURLToPath(url) : url.slice('file:'.length);
+}
+
+async function locateFolder(url: string, space: string): Promise<Location> {
   try {
-    const given = rest.startsWith('//') ? fileURLToPath(url) : rest;
+    const given = folderOf(url);
+    if (!given) throw new Error('write it like file:./run/state');
     await mkdir(given, { recursive: true, mode: 0o700 });
     const folder = await realpath(given);
     // Single mode, which the environment may ask for, would give one folder several leaders.
@@ -33,7 +39,7 @@ export async function locate(url: string, space: string): Promise<Location> {
   const [, scheme = '', rest = ''] = /^([a-z][a-z\d+]*):(.*)$/is.exec(url) ?? [];
   switch (scheme.toLowerCase()) {
     case 'file':
-      return locateFolder(url, rest, space);
+      return locateFolder(url, space);
     case 'memory':
       return { election: { name: `${space}:memory:${rest}`, singleMode: true }, open: openMemory };
     default:

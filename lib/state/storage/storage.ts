@@ -26,7 +26,10 @@ export interface Storage {
   read(after: number): Promise<string[] | 'trimmed'>;
   /** Resolves once stored; one runs at a time. Storing an entry twice is harmless, so retry when in doubt. */
   append(entry: string): Promise<void>;
-  /** Replaces the snapshot in one step, unless it has a later one, and may then drop the entries up to `position`. */
+  /**
+   * Replaces the snapshot in one step, unless it has a later one, and may then drop the entries up to `position`.
+   * In a new store, this is how a copy begins: the next entry appended is number `position + 1`.
+   */
   compact(position: number, chunks: string[]): Promise<void>;
   close(): Promise<void>;
 }

@@ -1,0 +1,141 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { constants } from 'node:os';
+import type { Readable, Writable } from 'node:stream';
+import { ClusterError, codeOf, messageOf } from '../errors.js';
+import type { Operation, Store } from '../state/index.js';
+import { MAX_CHANGE_SIZE } from '../state/json.js';
+import { type Command, complain, Exit } from './command.js';
+import { listenFromStart, withStore } from './state.js';
+
+const MAX_UNREAD = 64 * 2 ** 20;
+const MAX_UNANSWERED = 1024;
+
+async function* linesOf(input: Readable): AsyncGenerator<string> {
+  let rest = '';
+  for await (const chunk of input.setEncoding('utf8') as AsyncIterable<string>) {
+    const lines = chunk.split('\n');
+    lines[0] = rest + lines[0];
+    rest = lines.pop()!;
+    yield* lines;
+    if (rest.length > MAX_CHANGE_SIZE)
+      throw new ClusterError('TOO_LARGE', `a line is over ${MAX_CHANGE_SIZE} characters`);
+  }
+  yield rest;
+}
+
+/** Answers a program's lines, in order. */
+class Conversation {
+  readonly #store: Store;
+  readonly #output: Writable;
+  readonly #views = new Map<string, Promise<{ close(): void }>>();
+
+  constructor(store: Store, output: Writable) {
+    this.#store = store;
+    // A program is free to close its end, or never to read it.
+    this.#output = output.on('error', () => {});
+  }
+
+  async serve(input: Readable): Promise<void> {
+    let answered = Promise.resolve();
+    let [count, size] = [0, 0];
+    try {
+      for await (const line of linesOf(input)) {
+        if (line.trim() === '') continue;
+        const answer = this.#answer(line.trim());
+        answered = answered.then(async () => this.#say(await answer));
+        if (++count < MAX_UNANSWERED && (size += line.length) < MAX_CHANGE_SIZE) continue;
+        await answered;
+        [count, size] = [0, 0];
+      }
+    } finally {
+      await answered;
+      this.#output.end();
+    }
+  }
+
+  #say(message: object): void {
+    if (!this.#output.writable) return;
+    if (this.#output.writableLength <= MAX_UNREAD) return void this.#output.write(`${JSON.stringify(message)}\n`);
+    complain(Exit.failed, `descriptor 3 has been closed, since ${MAX_UNREAD} bytes of it were unread`);
+    this.#output.destroy();
+  }
+
+  async #answer(line: string): Promise<object> {
+    try {
+      return { ok: true, value: await this.#run(JSON.parse(line)) };
+    } catch (error) {
+      const [code, message] = [codeOf(error) ?? 'BAD_ARGUMENT', messageOf(error)];
+      if (code !== 'CHECK_FAILED') complain(Exit.failed, `${line.slice(0, 60)}: ${message}`);
+      return { ok: false, code, message };
+    }
+  }
+
+  async #run(request: unknown): Promise<unknown> {
+    const { tree } = this.#store;
+    const [verb, key, value] = (Array.isArray(request) ? request : []) as [unknown, string, unknown];
+    switch (verb) {
+      case 'get':
+      case 'entries':
+      case 'link':
+      case 'unlink':
+        return tree[verb](key);
+      case 'transient':
+        return tree.set(key, value, { transient: true });
+      case 'listen':
+        return this.#listen(key);
+      case 'unlisten': {
+        const view = this.#views.get(key);
+        this.#views.delete(key);
+        return (await view)?.close();
+      }
+      default:
+        return tree.batch((verb === 'batch' ? key : [request]) as unknown as Operation[]);
+    }
+  }
+
+  async #listen(key: string): Promise<void> {
+    const view = this.#views.get(key) ?? listenFromStart(this.#store, key, change => this.#say(change));
+    this.#views.set(key, view);
+    await view.catch((error: unknown) => {
+      this.#views.delete(key);
+      throw error;
+    });
+  }
+}
+
+export const commands: Record<string, Command> = {
+  run: {
+    usage: 'URL [--] PROGRAM [ARGUMENT...]',
+    help: `Runs a program as a peer of a store, and exits as it does. Put -- before a program that has options.
+
+The program writes lines of JSON to descriptor 4: an operation such as ["set","job/state","done"], or
+["batch",[OPERATION...]], ["get",KEY], ["entries",KEY], ["listen",KEY], ["unlisten",KEY], ["link",KEY], ["unlink",KEY]
+or ["transient",KEY,VALUE]. On descriptor 3 it reads one answer for each, in order, {"ok":true,"value":...} or
+{"ok":false,"code":...,"message":...}, and the changes that it listens for. BATON_PEER holds its name.
+
+  -n, --name NAME  The peer's name`,
+    flags: { name: { type: 'string', short: 'n' } },
+    arity: [2, Infinity],
+    run: ([url, program, ...args], flags, signal) =>
+      withStore(
+        url!,
+        async store => {
+          if (signal.aborted) return Exit.failed;
+          const env = { ...process.env, BATON_PEER: store.name };
+          const child = spawn(program!, args, { stdio: ['inherit', 'inherit', 'inherit', 'pipe', 'pipe'], env });
+          await once(child, 'spawn');
+          signal.addEventListener('abort', () => child.kill());
+          const [output, input] = [child.stdio[3] as Writable, child.stdio[4] as Readable];
+          const exit = once(child, 'exit') as Promise<[code: number | null, signal: NodeJS.Signals]>;
+          const served = new Conversation(store, output)
+            .serve(input)
+            .catch((error: unknown) => complain(Exit.failed, messageOf(error)));
+          const [[code, killer], failure] = await Promise.all([exit, served]);
+          output.destroy();
+          return (code ?? 128 + constants.signals[killer]) || failure;
+        },
+        flags.name as string | undefined,
+      ),
+  },
+};
