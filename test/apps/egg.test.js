@@ -56,7 +56,7 @@ function startEgg(project, args, env) {
   };
 }
 
-function describeApp(getProject, how, build) {
+function describeApp(getProject, how, build, { failover = true } = {}) {
   describe(`started by ${how}('egg')`, () => {
     let upstream, egg, port, watched, logs, workers;
 
@@ -119,6 +119,8 @@ function describeApp(getProject, how, build) {
 
     it("delivers the events of egg's watcher to both workers", () => bothWorkersSeeFile('before.txt'));
 
+    if (!failover) return;
+
     it('completes calls made while a killed agent is away, once each', async () => {
       process.kill(egg.reported('agent')[0].pid, 'SIGKILL');
       await egg.waitFor('lost', 2);
@@ -155,23 +157,31 @@ function describeApp(getProject, how, build) {
   });
 }
 
-for (const [version, imported] of [
-  ['3.34.0', 'commonjs'],
-  ['4.0.10', 'esm'],
-]) {
-  describe(`egg ${version} with the example plugin, on the packed build`, () => {
-    let project;
-
-    // The plugin's APIClientBase comes from a second copy of the package, beside the one that replaces cluster-client.
-    before(async function () {
-      this.timeout(180000);
-      project = await install('egg-app', { egg: version, 'cluster-baton': await tarball(), 'sdk-base': '4.2.1' });
-      const copy = (from, to) => fs.cpSync(path.join(__dirname, from), path.join(project, to), { recursive: true });
-      copy('../fixtures/egg', '.');
-      copy('../../examples/egg-plugin', 'node_modules/egg-flags');
-    });
-
-    describeApp(() => project, 'require', 'commonjs');
-    describeApp(() => project, 'import', imported);
+/** Installs the application before this suite's tests. The plugin gets its own copy of the package, as it would from npm. */
+function useProject(egg, clusterClient) {
+  let project;
+  before(async function () {
+    this.timeout(180000);
+    project = await install('egg-app', { egg, 'cluster-baton': await tarball(), 'sdk-base': '4.2.1' }, clusterClient);
+    const copy = (from, to) => fs.cpSync(path.join(__dirname, from), path.join(project, to), { recursive: true });
+    copy('../fixtures/egg', '.');
+    copy('../../examples/egg-plugin', 'node_modules/egg-flags');
   });
+  return () => project;
 }
+
+describe('egg 3 with the example plugin, on the packed build', () => {
+  const project = useProject('3.34.0');
+  describeApp(project, 'require', 'commonjs');
+  describeApp(project, 'import', 'commonjs');
+});
+
+describe('egg 4 with the example plugin, on the packed build', () => {
+  const project = useProject('4.0.10');
+  describeApp(project, 'require', 'commonjs');
+  describeApp(project, 'import', 'esm');
+});
+
+describe("the example plugin's APIClientBase in an egg that keeps the real cluster-client", () => {
+  describeApp(useProject('3.34.0', '3.7.0'), 'require', 'commonjs', { failover: false });
+});

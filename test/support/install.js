@@ -41,17 +41,26 @@ async function tarball() {
   return `file:${await (packing ??= pack())}`;
 }
 
-/** Installs `dependencies` in a scratch project whose every `cluster-client` is this build, and returns its folder. */
-async function install(name, dependencies) {
+/**
+ * Installs `dependencies` in a scratch project and returns its folder. Every `cluster-client` in it is this build,
+ * or else the version of the real package that `clusterClient` names.
+ */
+async function install(name, dependencies, clusterClient) {
   const project = scratch(name);
-  const manifest = { name, private: true, dependencies, overrides: { 'cluster-client': await tarball() } };
+  const manifest = {
+    name,
+    private: true,
+    dependencies,
+    overrides: { 'cluster-client': clusterClient ?? (await tarball()) },
+  };
   fs.writeFileSync(path.join(project, 'package.json'), JSON.stringify(manifest));
   await npm(project, 'install', '--prefer-offline', '--ignore-scripts', '--no-audit', '--no-fund');
 
   const { packages } = readJson(path.join(project, 'package-lock.json'));
   const copies = Object.keys(packages).filter(folder => folder.endsWith('node_modules/cluster-client'));
   assert.ok(copies.length > 0, `nothing in ${name} depends on cluster-client`);
-  for (const copy of copies) assert.equal(readJson(path.join(project, copy, 'package.json')).name, 'cluster-baton');
+  const expected = clusterClient ? 'cluster-client' : 'cluster-baton';
+  for (const copy of copies) assert.equal(readJson(path.join(project, copy, 'package.json')).name, expected);
   return project;
 }
 
