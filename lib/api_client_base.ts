@@ -5,7 +5,7 @@ import { close } from './client/controls.js';
 import type { DelegateOptions } from './client/methods.js';
 import type { ClusterOptions } from './client/options.js';
 import { becomeReady, failReadyQuietly, watchListeners } from './client/sdk_base.js';
-import type { Client, DataClientClass, Delegated } from './client/types.js';
+import type { Client, ClientBase, DataClientClass, Delegated, IfUntyped, Untyped } from './client/types.js';
 import { ClusterError, codeOf } from './errors.js';
 import type { DelegateKind } from './protocol/link.js';
 
@@ -14,6 +14,8 @@ export interface APIClientOptions {
   cluster?(this: void, DataClient: never, options?: never): unknown;
   /** The name of a method that makes this client ready, instead of `_client` becoming so. */
   initMethod?: string;
+  /** The whole object is given to the constructor of `DataClient`. */
+  [option: string]: Untyped;
 }
 
 /** How each method is delegated: a kind such as `'invoke'`, or a kind and its options. */
@@ -23,9 +25,9 @@ type InstanceOf<Real> = Real extends DataClientClass ? InstanceType<Real> : Real
 
 type ChosenBy<Real, Kinds> = {
   [Name in keyof Kinds]: Kinds[Name] extends DelegateKind
-    ? Delegated<Name extends keyof Real ? Real[Name] : never, Kinds[Name]>
-    : Kinds[Name] extends readonly [infer Kind extends DelegateKind, infer Options]
-      ? Delegated<Name extends keyof Real ? Real[Name] : never, Kind, Options>
+    ? Delegated<Real, Name, Kinds[Name]>
+    : Kinds[Name] extends readonly [infer Kind extends DelegateKind, (infer Options)?]
+      ? Delegated<Real, Name, Kind, Options>
       : never;
 };
 
@@ -37,17 +39,23 @@ interface AnyBuilder {
 /**
  * A base for a client with logic of its own in every process, in front of one shared `DataClient`.
  * `Real` is that class or its instance type; `Kinds` repeats `delegates`, to type the methods listed there.
+ * Without `Real`, `_client` and the result of `close` are untyped, as subclasses written for cluster-client expect.
  */
-export class APIClientBase<Real = object, Kinds = object> extends Base {
-  declare readonly _client: Client<InstanceOf<Real>, ChosenBy<InstanceOf<Real>, Kinds>>;
+export class APIClientBase<Real = Untyped, Kinds = object> extends Base {
+  declare protected readonly _client: IfUntyped<
+    Real,
+    Untyped,
+    Client<InstanceOf<Real>, ChosenBy<InstanceOf<Real>, Kinds>>
+  >;
 
   /** The getters below are read here, before a subclass's own fields exist. */
-  constructor(options?: APIClientOptions & object) {
+  constructor(options?: APIClientOptions) {
     super(options);
     const { cluster = build, initMethod } = this.options as APIClientOptions;
     const builder = cluster(this.DataClient as never, this.clusterOptions as never) as AnyBuilder;
     for (const [name, how] of Object.entries(this.delegates)) builder.delegate(name, ...[how].flat());
-    const client = (this._client = builder.create(this.options) as this['_client']);
+    const client = builder.create(this.options) as ClientBase;
+    this._client = client as never;
 
     const forwarders = new Map<string | symbol, (...args: unknown[]) => unknown>();
     watchListeners(this, (event, wanted) => {
@@ -85,10 +93,10 @@ export class APIClientBase<Real = object, Kinds = object> extends Base {
   }
 
   get isClusterClientLeader(): boolean {
-    return this._client.isClusterClientLeader;
+    return (this._client as ClientBase).isClusterClientLeader;
   }
 
-  close(): Promise<void> {
+  close(): IfUntyped<Real, Untyped, Promise<void>> {
     return close(this._client);
   }
 

@@ -3,7 +3,7 @@ import cluster from './index.js';
 export { APIClientBase, type APIClientOptions } from './api_client_base.js';
 export type { CallOptions } from './client/call.js';
 export { close, resign, type Status, status, withOptions } from './client/controls.js';
-export type { CallEvent } from './client/diagnostics.js';
+export type { CallEvent, ElectionEvent, StallEvent } from './client/diagnostics.js';
 export type { Logger } from './client/logger.js';
 export type { DelegateOptions } from './client/methods.js';
 export { type Mirror, mirror } from './client/mirror.js';

@@ -1,3 +1,4 @@
+/// <reference types="node" preserve="true" />
 import * as api from './api_client_base.js';
 import { build } from './client/builder.js';
 import type * as call from './client/call.js';
@@ -16,11 +17,11 @@ import type * as codec from './protocol/codec.js';
 import type * as link from './protocol/link.js';
 
 /** Begins a client of `DataClient` that shares one real instance with the other processes of its group. */
-function cluster<Class extends types.DataClientClass>(
+function cluster<Class extends types.DataClientClass, Auto extends boolean = true>(
   DataClient: Class,
-  options?: options.ClusterOptions,
-): types.Builder<Class> {
-  return build(DataClient, options);
+  options?: options.ClusterOptions & { autoGenerate?: Auto },
+): types.Builder<Class, object, Auto> {
+  return build(DataClient, options) as types.Builder<Class, object, Auto>;
 }
 
 namespace cluster {
@@ -35,18 +36,24 @@ namespace cluster {
   export import withOptions = controls.withOptions;
 
   export type APIClientOptions = api.APIClientOptions;
-  export type Builder<Class extends types.DataClientClass, Chosen = object> = types.Builder<Class, Chosen>;
+  export type Builder<Class extends types.DataClientClass, Chosen = object, Auto = true> = types.Builder<
+    Class,
+    Chosen,
+    Auto
+  >;
   export type CallEvent = diagnostics.CallEvent;
   export type CallOptions = call.CallOptions;
-  export type Client<Real, Chosen = object> = types.Client<Real, Chosen>;
+  export type Client<Real, Chosen = object, Auto = true> = types.Client<Real, Chosen, Auto>;
   export type ClientBase = types.ClientBase;
   export type ClusterEvents = types.ClusterEvents;
   export type ClusterOptions = options.ClusterOptions;
   export type DelegateKind = link.DelegateKind;
   export type DelegateOptions = methods.DelegateOptions;
+  export type ElectionEvent = diagnostics.ElectionEvent;
   export type FollowerStatus = link.FollowerStatus;
   export type Logger = logger.Logger;
   export type Mirror<Value> = mirrors.Mirror<Value>;
+  export type StallEvent = diagnostics.StallEvent;
   export type Status = controls.Status;
   export type Task = jobs.Task;
   export type TraceHook = host.TraceHook;

@@ -20,12 +20,22 @@ export function withOptions<Client extends ClientBase>(
   client: Client,
   options: CallOptions,
 ): Omit<Client, keyof ClientBase> {
-  const { signal } = options;
+  if (typeof options !== 'object' || options === null || options instanceof AbortSignal) {
+    throw new ClusterError('BAD_ARGUMENT', 'withOptions() takes a client and an object: { signal, timeout }');
+  }
+  const signal = options.signal ?? undefined;
   if (signal !== undefined && typeof signal.addEventListener !== 'function') {
     throw new ClusterError('BAD_OPTION', 'the option signal must be an AbortSignal');
   }
   const timeout = check('the option timeout', options.timeout, rules.time);
   return internalsOf(client, 'withOptions()').withOptions({ signal, timeout }) as Client;
+}
+
+/** What `create()` returned, or an `APIClientBase`. */
+type AnyClient = Pick<ClientBase, 'isClusterClientLeader'>;
+
+function memberOf(client: AnyClient, caller: string): Member {
+  return internalsOf((client as { _client?: unknown } | undefined)?._client ?? client, caller).member;
 }
 
 export interface Status extends Omit<ChannelStatus, 'state'> {
@@ -57,8 +67,8 @@ export function askLeader(member: Member): Promise<ChannelStatus | undefined> {
 }
 
 /** The channel as its leader sees it. Without a ready leader it answers at once, with no followers and no counts. */
-export async function status(client: ClientBase): Promise<Status> {
-  const { member } = internalsOf(client, 'status()');
+export async function status(client: AnyClient): Promise<Status> {
+  const member = memberOf(client, 'status()');
   const reported = member.phase === 'attached' && !member.isClosed ? await askLeader(member) : undefined;
   const { term } = member.election;
   const states = { electing: undefined, starting: 'starting', attached: 'ready', draining: 'closing' } as const;
@@ -80,8 +90,8 @@ export async function status(client: ClientBase): Promise<Status> {
  * Hands the lead to another process without failing a call, and stays as a follower. Resolves to whether another
  * process took over. It does nothing on a follower, on a pinned leader, or where no follower may lead.
  */
-export async function resign(client: ClientBase): Promise<boolean> {
-  const { member } = internalsOf(client, 'resign()');
+export async function resign(client: AnyClient): Promise<boolean> {
+  const member = memberOf(client, 'resign()');
   const { election, watchers } = member;
   const resigned = election.term;
   if (member.isClosed || !election.resign()) return false;

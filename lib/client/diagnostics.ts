@@ -16,3 +16,19 @@ export interface CallEvent {
   duration?: number;
   error?: unknown;
 }
+
+/** Published each time a client is attached to a ready leader. `pid` is that leader's. */
+export interface ElectionEvent {
+  channel: string;
+  port: number;
+  pid?: number;
+  role: 'leader' | 'follower' | 'single';
+}
+
+/** Published when the peer `pid` has been silent for `ms`. */
+export interface StallEvent {
+  channel: string;
+  port: number;
+  pid: number | undefined;
+  ms: number;
+}

@@ -12,36 +12,39 @@ export interface Mirror<Value> {
   close(): void;
 }
 
-export interface MirrorOptions {
+export interface MirrorOptions<Name extends string = string> {
   /** The subscribe method to use, where a client has several. */
-  method?: string;
+  method?: Name;
 }
 
-type Subscribing<Registration, Value> = {
-  subscribe(registration: Registration, listener: (value: Value) => void): void;
-};
+type RegistrationOf<Method> = Method extends (registration: infer Given, listener: never) => void ? Given : unknown;
+type ValueOf<Method> = Method extends (registration: never, listener: (value: infer Value) => void) => void
+  ? Value
+  : unknown;
+type MemberOf<Client, Name> = Name extends keyof Client ? Client[Name] : unknown;
 
 /** Resolves at the first value, and rejects if none comes within `subscribeTimeout`, or else `maxWaitTime`. */
-export function mirror<Registration, Value>(
-  client: ClientBase & Subscribing<Registration, Value>,
-  registration: NoInfer<Registration>,
-): Promise<Mirror<Value>>;
-export function mirror<Value = unknown>(
-  client: ClientBase & { subscribe?: never },
-  registration: unknown,
-): Promise<Mirror<Value>>;
-export function mirror<Value = unknown>(
+export function mirror<Client extends ClientBase, const Name extends string = 'subscribe'>(
+  client: Client,
+  registration: RegistrationOf<MemberOf<Client, NoInfer<Name>>>,
+  options?: MirrorOptions<Name>,
+): Promise<Mirror<ValueOf<MemberOf<Client, Name>>>>;
+/** For a subscription whose type the class does not say. */
+export function mirror<Value = never>(
   client: ClientBase,
-  registration: unknown,
-  options: MirrorOptions,
-): Promise<Mirror<Value>>;
+  registration: [Value] extends [never] ? never : unknown,
+  options?: MirrorOptions,
+): Promise<Mirror<NoInfer<Value>>>;
 export function mirror(client: ClientBase, registration: unknown, options?: MirrorOptions): Promise<Mirror<unknown>> {
   return new Promise((resolve, reject) => {
     const { member } = internalsOf(client, 'mirror()');
     const { subscriptions, settings, watchers } = member;
-    const method = member.methods.find(({ kind, name }) => kind === 'subscribe' && name === (options?.method ?? name));
+    const subscribers = member.methods.filter(({ kind }) => kind === 'subscribe');
+    const named = subscribers.find(({ name }) => name === (options?.method ?? 'subscribe'));
+    const method = named ?? (options?.method === undefined ? subscribers[0] : undefined);
     if (!method?.replay || !settings.isBroadcast) {
-      const message = "mirror() needs a method delegated to 'subscribe', with isBroadcast and replay left on";
+      const what = options?.method ?? 'a method';
+      const message = `mirror() needs ${what} delegated to 'subscribe', with isBroadcast and replay left on`;
       throw new ClusterError('BAD_ARGUMENT', message, member.site);
     }
     if (member.isClosed) throw member.closedError();
