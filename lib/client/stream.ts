@@ -1,7 +1,7 @@
-import { codeOf } from '../errors.js';
 import type { Method } from '../protocol/link.js';
 import { Kind } from '../protocol/messages.js';
 import { Call, type CallOptions, type StreamSink } from './call.js';
+import { aborted, timedOut } from './call_errors.js';
 import type { Calls } from './calls.js';
 
 type Step = IteratorResult<unknown, unknown>;
@@ -12,7 +12,7 @@ interface Read {
 }
 
 /** A real method's async iterable, as its caller sees it. Like a generator, it starts at the first read. */
-export class Stream implements AsyncIterableIterator<unknown>, StreamSink {
+export class Stream implements AsyncGenerator<unknown, unknown>, StreamSink {
   hasItems = false;
   readonly #calls: Calls;
   readonly #call: Call;
@@ -25,14 +25,13 @@ export class Stream implements AsyncIterableIterator<unknown>, StreamSink {
   #head = 0;
   /** The cost of items that were read and not yet reported. */
   #used = 0;
+  /** By `performance.now()`, or 0 if it has none. */
+  #deadline = 0;
 
   constructor(calls: Calls, method: Method, args: unknown[], options: CallOptions | undefined) {
     this.#calls = calls;
     const finish = (value: unknown): void => this.#end(read => read.resolve({ done: true, value }));
-    const fail = (error: unknown): void => {
-      if (codeOf(error) === 'ABORTED') this.#discard();
-      this.#end(read => read.reject(error));
-    };
+    const fail = (error: unknown): void => this.#end(read => read.reject(error));
     this.#call = new Call(Kind.Stream, method, args, options, finish, fail);
     this.#call.stream = this;
   }
@@ -46,6 +45,7 @@ export class Stream implements AsyncIterableIterator<unknown>, StreamSink {
   }
 
   next(): Promise<Step> {
+    if (this.#head < this.#buffer.length) this.#checkLimits();
     if (this.#head < this.#buffer.length) {
       const value = this.#buffer[this.#head++];
       this.#use(this.#buffer[this.#head++] as number, 0);
@@ -61,6 +61,7 @@ export class Stream implements AsyncIterableIterator<unknown>, StreamSink {
       else if (this.#state === 'ended') this.#answerReads();
       else {
         this.#state = 'open';
+        this.#deadline = this.#call.timeout && performance.now() + this.#call.timeout;
         this.#calls.submit(this.#call);
       }
     });
@@ -75,12 +76,33 @@ export class Stream implements AsyncIterableIterator<unknown>, StreamSink {
     return Promise.resolve({ done: true, value });
   }
 
+  /** Ends the generator as `return` does. The error stays in this process, so the generator cannot catch it. */
+  async throw(error: unknown): Promise<Step> {
+    await this.return();
+    throw error;
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.return();
+  }
+
   item(value: unknown, cost: number): void {
     this.hasItems = true;
     const read = this.#reads.shift();
     if (!read) return void this.#buffer.push(value, cost);
     read.resolve({ done: false, value });
     if (cost > 0) this.#use(cost, 0);
+  }
+
+  /** Items that came early do not outlast the signal or the deadline, even if the leader has sent them all. */
+  #checkLimits(): void {
+    const call = this.#call;
+    const isAborted = call.signal?.aborted;
+    if (!isAborted && (this.#deadline === 0 || performance.now() < this.#deadline)) return;
+    const error = isAborted ? aborted(call, this.#calls.site) : timedOut(call, call.timeout, this.#calls.site);
+    this.#calls.abandon(call, error);
+    this.#discard();
+    call.reject(error);
   }
 
   #use(cost: number, reads: number): void {

@@ -1,8 +1,9 @@
-import { EventEmitter } from 'node:events';
+import { randomUUID } from 'node:crypto';
+import { EventEmitter, once } from 'node:events';
 import { ClusterError } from '../errors.js';
 import { backoff, pause } from '../time.js';
 import { build } from './builder.js';
-import type { ClusterOptions } from './options.js';
+import { check, type ClusterOptions, resolveOptions, rules } from './options.js';
 import type { ClientBase } from './types.js';
 
 /** Runs while this process leads. It should stop what it started, and return, when `signal` fires. */
@@ -13,14 +14,28 @@ const LONGEST_RETRY = 30_000;
 /** A run that lasted this long was healthy, so its failure starts the backoff afresh. */
 const HEALTHY_RUN = 60_000;
 
+/** For each job in single mode, when the last runner in line will have ended. Copies of this package share it. */
+const lines = ((globalThis as Record<symbol, unknown>)[Symbol.for('cluster-baton:jobs:1')] ??= new Map()) as Map<
+  string,
+  Promise<unknown>
+>;
+
 /** The real client of a singleton job: it exists in one process at a time, and so does its task. */
 class Runner extends EventEmitter {
   readonly #closer = new AbortController();
   readonly #running: Promise<void>;
 
-  constructor(task: Task) {
+  /** With `line`, the task starts only when the runners before it in that line have closed. */
+  constructor(task: Task, line: string | undefined) {
     super();
-    this.#running = Promise.resolve().then(() => this.#run(task));
+    const closed = once(this.#closer.signal, 'abort');
+    const turn = line === undefined ? undefined : lines.get(line);
+    this.#running = Promise.race([turn, closed]).then(() => this.#run(task));
+    if (line === undefined) return;
+    const ended: Promise<unknown> = Promise.all([turn, closed, this.#running]).then(
+      () => lines.get(line) === ended && lines.delete(line),
+    );
+    lines.set(line, ended);
   }
 
   close(): Promise<void> {
@@ -57,5 +72,10 @@ class Runner extends EventEmitter {
  */
 export function whileLeader(name: string, task: Task, options?: ClusterOptions): ClientBase {
   if (typeof task !== 'function') throw new ClusterError('BAD_ARGUMENT', 'whileLeader() takes a name and a function');
-  return build(Runner, { identity: 'whileLeader', ...options, name: name ?? '' }).create(task);
+  check('the name of a job', name ?? '', rules.name);
+  const shared = { ...options, name, identity: options?.identity ?? 'whileLeader' };
+  if (!resolveOptions(name, shared).singleMode) return build(Runner, shared).create(task, undefined);
+  // A real client that single mode shared would go on running the task of a job that has closed.
+  const own = { ...shared, identity: randomUUID(), isLeader: undefined };
+  return build(Runner, own).create(task, JSON.stringify([name, shared.identity]));
 }

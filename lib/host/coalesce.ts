@@ -1,4 +1,3 @@
-import { canonical } from '../protocol/canonical.js';
 import type { Method } from '../protocol/link.js';
 import { Job } from './job.js';
 
@@ -40,11 +39,36 @@ class SharedJob extends Job {
 /** A result that this caller may change without the others noticing. */
 type CopyFor = (caller: Job, value: unknown) => unknown;
 
-/** Undefined when the arguments hold something whose equality cannot be seen. */
+/**
+ * A text that is equal only for values that a method cannot tell apart. Unlike a subscription's key it keeps the order
+ * of keys, since `{ a: 1, b: 1 }` and `{ b: 1, a: 1 }` are different sort orders. Throws for what it cannot see into.
+ */
+function spell(value: unknown, seen: Map<object, number>): string {
+  if (typeof value === 'string') return JSON.stringify(value);
+  if (typeof value === 'bigint') return `${value}n`;
+  if (typeof value === 'number') return Object.is(value, -0) ? '-0' : String(value);
+  if (typeof value === 'boolean' || value === undefined || value === null) return String(value);
+  if (typeof value !== 'object') throw new TypeError('not comparable');
+  if (seen.has(value)) return `#${seen.get(value)}`;
+  seen.set(value, seen.size);
+  const list = (items: Iterable<unknown>): string => Array.from(items, item => spell(item, seen)).join();
+  if (Array.isArray(value)) return `[${list(value)}]`;
+  const type = (Object.getPrototypeOf(value) as object | null)?.constructor ?? Object;
+  if (type === Object) return `{${list(Object.entries(value).flat())}}`;
+  if (type === Map || type === Set) return `${type.name}(${list(value as Iterable<unknown>)})`;
+  if (type === Date) return `Date(${Number(value)})`;
+  if (value instanceof RegExp || value instanceof URL) return `${type.name}(${JSON.stringify(String(value))})`;
+  if (!ArrayBuffer.isView(value)) throw new TypeError('not comparable');
+  return `${type.name}(${Buffer.from(value.buffer, value.byteOffset, value.byteLength).toString('base64')})`;
+}
+
+/** Undefined when the arguments hold a function, a symbol or a class instance; such a call runs by itself. */
 function keyOfCall(method: Method, args: unknown[]): string | undefined {
-  let comparable = true;
-  const key = canonical(args, () => void (comparable = false));
-  return comparable ? method.index + key : undefined;
+  try {
+    return method.index + spell(args, new Map());
+  } catch {
+    return undefined;
+  }
 }
 
 export class Coalescer {

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { ClusterError } from '../errors.js';
 import { processState } from '../process_state.js';
 import { Job } from './job.js';
@@ -8,6 +9,8 @@ export class Pump extends Job {
   /** Hands over one item, and returns what it cost. */
   readonly #deliver: (item: unknown) => number;
   #iterator: AsyncIterator<unknown> | undefined;
+  /** A generator resumes in the async context of whoever calls `next()`, so that is always the call's own. */
+  #context: AsyncResource | undefined;
   #credit: number;
   #pumping = false;
 
@@ -25,11 +28,13 @@ export class Pump extends Job {
 
   grant(credit: number): void {
     this.#credit += credit;
-    if (!this.#pumping && this.#iterator) void this.#pump(this.#iterator);
+    const iterator = this.#iterator;
+    if (!this.#pumping && iterator) void this.#context!.runInAsyncScope(() => this.#pump(iterator));
   }
 
   /** The method has returned what should be iterated. */
   protected succeeded(iterable: unknown): void {
+    this.#context = new AsyncResource('cluster-baton:stream');
     try {
       this.#iterator = (iterable as AsyncIterable<unknown>)[Symbol.asyncIterator]();
     } catch (cause) {
@@ -75,6 +80,6 @@ export class Pump extends Job {
 
   /** Nobody is left to hear of a failure in the generator's `finally`. */
   #finishEarly(): void {
-    new Promise(resolve => resolve(this.#iterator?.return?.())).catch(() => {});
+    new Promise(resolve => resolve(this.#context?.runInAsyncScope(() => this.#iterator?.return?.()))).catch(() => {});
   }
 }
