@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { parseArgs } from 'node:util';
 import { codeOf, messageOf } from '../errors.js';
-import { columns, type Command, Exit, plainText, UsageError } from './command.js';
+import { columns, type Command, Exit, type Flags, plainText, UsageError } from './command.js';
 
 /** Each verb's module, which is loaded only when the verb is used, and its line in `baton --help`. */
 const VERBS: readonly (readonly [verb: string, module: string, summary: string])[] = [
@@ -49,15 +49,24 @@ function stopSignal(): AbortSignal {
   return stopper.signal;
 }
 
+/** `parseArgs` would take a negative number for an option. No real argument can hold the NUL that hides one from it. */
+function parse(args: string[], options: Command['flags']): { flags: Flags; positionals: string[] } {
+  const hidden = args.map(arg => (/^-\.?\d/.test(arg) ? `\0${arg}` : arg));
+  const { values, positionals } = parseArgs({ args: hidden, options, allowPositionals: true });
+  const reveal = (value: unknown): unknown =>
+    Array.isArray(value) ? value.map(reveal) : typeof value === 'string' ? value.replace('\0', '') : value;
+  const flags = Object.fromEntries(Object.entries(values).map(([name, value]) => [name, reveal(value)]));
+  return { flags: flags as Flags, positionals: reveal(positionals) as string[] };
+}
+
 function run(verb: string, command: Command, args: string[]): number | Promise<number> {
-  const options = { ...command.flags, help: { type: 'boolean', short: 'h' } } as const;
-  const { values, positionals } = parseArgs({ args, options, allowPositionals: true });
+  const { flags, positionals } = parse(args, { ...command.flags, help: { type: 'boolean', short: 'h' } });
   const usage = `baton ${verb} ${command.usage}`.trimEnd();
-  if (values.help) return show(`Usage: ${usage}\n\n${command.help}`);
+  if (flags.help) return show(`Usage: ${usage}\n\n${command.help}`);
   const [least, most] = command.arity;
   if (positionals.length < least) throw new UsageError(`too few arguments for ${usage}`);
   if (positionals.length > most) throw new UsageError(`too many arguments for ${usage}`);
-  return command.run(positionals, values, stopSignal());
+  return command.run(positionals, flags, stopSignal());
 }
 
 async function main([first, ...args]: string[]): Promise<number> {
