@@ -4,8 +4,9 @@ import { Holder } from '../leader/holder.js';
 import { bind, Listener, type Tenant } from '../leader/listener.js';
 import type { Join } from '../protocol/join.js';
 import { type Answer, ask } from '../transport/dial.js';
-import { isRunning, readRecords, removeRecord } from '../transport/records.js';
+import { recordedOwner, removeRecord } from '../transport/records.js';
 import { userSecret } from '../transport/user_folder.js';
+import type { Site } from './call_errors.js';
 import type { Settings } from './options.js';
 import type { Seat } from './term.js';
 
@@ -23,6 +24,7 @@ export class Candidate {
   readonly #tenant: Tenant;
   /** Kept while following too: dropping the port would only make the others race for it again. */
   #holder: Holder | undefined;
+  #lastDialled: number;
   #hasSecret = false;
   #hasToldDifference = false;
 
@@ -31,9 +33,17 @@ export class Candidate {
     this.#channelSettings = channelSettings;
     this.#makeHost = makeHost;
     this.#signal = signal;
+    this.#lastDialled = settings.port;
     const { scope, secret, allowUnauthenticated, connectTimeout, port } = settings;
     const { identity, warn } = channelSettings;
     this.#tenant = { identity, group: port, scope, secret, allowUnauthenticated, connectTimeout, warn };
+  }
+
+  /** The port that gave the last answer, which may be a granted one, and the process recorded there. */
+  get site(): Site {
+    const port = this.#lastDialled;
+    const pid = recordedOwner(this.#tenant.group, port);
+    return { ...this.#channelSettings.site, port, ...(pid === undefined ? {} : { pid }) };
   }
 
   /** One attempt. `wait` is how long the holder may keep one that cannot lead waiting for a leader. */
@@ -53,8 +63,8 @@ export class Candidate {
     if (answer.is !== 'redirect') return answer;
     const second = await this.#ask(answer.port, { intent, follower });
     if (second.is === 'old') second.connection.destroy();
-    // Anything else means that the grantee has just gone, which the holder will find out.
-    return ['accepted', 'here', 'refused', 'silent'].includes(second.is) ? second : { is: 'retry' };
+    // These mean that the grantee has just gone, which the holder will find out.
+    return ['nobody', 'foreign', 'old', 'vacant', 'redirect'].includes(second.is) ? { is: 'retry' } : second;
   }
 
   releasePort(): void {
@@ -120,7 +130,8 @@ export class Candidate {
   #ask(port: number, request: Omit<Join, 'channel' | 'group' | 'pid'>): Promise<Answer> {
     const { identity, group, scope, secret } = this.#tenant;
     const { isLeader, maxWaitTime, connectTimeout } = this.#settings;
-    const isStranger = isLeader && !readRecords(group).some(record => record.port === port && isRunning(record));
+    const isStranger = isLeader && recordedOwner(group, port) === undefined;
+    this.#lastDialled = port;
     const timeout = Math.min(maxWaitTime, connectTimeout, isStranger ? STRANGER_TIMEOUT : Infinity);
     const join = { ...request, channel: identity, group, scope, pid: process.pid };
     return ask(port, join, { secret, timeout, signal: this.#signal });

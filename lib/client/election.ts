@@ -49,6 +49,7 @@ export class Election {
   #restAfterTerm = 0;
   #failures = 0;
   #strikes = 0;
+  #retries = 0;
 
   constructor(elector: Elector, settings: Settings) {
     this.#elector = elector;
@@ -99,10 +100,8 @@ export class Election {
       } catch (error) {
         if (signal.aborted) break;
         const isFinal = codeOf(error) === 'PORT_TAKEN';
-        if (codeOf(error) === 'OLD_PEER' && codeOf(this.obstacle) !== 'OLD_PEER') {
-          this.#elector.channelSettings.warn(messageOf(error));
-        }
-        this.#elector.electionFailed((this.obstacle = error), isFinal);
+        this.#meet(error, codeOf(error) === 'OLD_PEER');
+        this.#elector.electionFailed(error, isFinal);
         if (isFinal) break;
         await pause(backoff(this.#failures++, 100, 2000), signal);
       }
@@ -143,6 +142,7 @@ export class Election {
     const strikesToFail =
       found.is === 'seated' || (found.is === 'nobody' && !mayLead) ? 0 : (STRIKES_TO_FAIL[found.is] ?? 0);
     this.#strikes = strikesToFail === 0 ? 0 : this.#strikes + 1;
+    this.#retries = found.is === 'retry' ? this.#retries + 1 : 0;
     if (this.#strikes < strikesToFail) return this.#notYet(2 ** this.#strikes - 2);
     switch (found.is) {
       case 'seated':
@@ -156,8 +156,8 @@ export class Election {
       case 'vacant':
         return undefined;
       case 'retry':
-        if (found.why) this.obstacle = new ClusterError('FOLDER_UNUSABLE', found.why, channelSettings.site);
-        return this.#notYet(found.why ? POLL : 5);
+        if (found.why) this.#meet(new ClusterError('FOLDER_UNUSABLE', found.why, channelSettings.site), true);
+        return this.#notYet(Math.min(POLL, this.#retries));
       case 'old':
         if (allowUnauthenticated && !isLeader) {
           const { OldLeaderWire } = require('../transport/old_wire.js') as typeof import('../transport/old_wire.js');
@@ -166,10 +166,17 @@ export class Election {
         }
         found.connection.destroy();
     }
-    const error = unusablePort(found, this.#settings, channelSettings.site);
+    const { site } = this.#candidate;
+    const error = unusablePort(found, this.#settings, site);
     throw isLeader && found.is !== 'error'
-      ? portTaken(this.#settings, channelSettings.site, found.is === 'here' ? undefined : error)
+      ? portTaken(this.#settings, site, found.is === 'here' ? undefined : error)
       : error;
+  }
+
+  /** An obstacle that is met again at each retry is logged once. */
+  #meet(obstacle: unknown, isLogged: boolean): void {
+    if (isLogged && codeOf(obstacle) !== codeOf(this.obstacle)) this.#elector.channelSettings.warn(messageOf(obstacle));
+    this.obstacle = obstacle;
   }
 
   async #notYet(ms: number): Promise<undefined> {

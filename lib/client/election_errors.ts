@@ -15,12 +15,13 @@ export function leaderNotReady({ port }: Settings, site: Site): ClusterError {
 
 export function portTaken({ name, port }: Settings, site: Site, cause: unknown): ClusterError {
   const message = `create "${name}" leader failed, the port:${port} is occupied by other`;
-  return new ClusterError('PORT_TAKEN', message, { ...site, cause });
+  return new ClusterError('PORT_TAKEN', message, { ...site, port, cause });
 }
 
-/** Why what answered on the port cannot be followed. */
+/** Why what answered at `site` cannot be followed. Its `pid` is set if one of ours is recorded there. */
 export function unusablePort(answer: Answer, settings: Settings, site: Site): ClusterError {
-  const { port, scope, maxWaitTime, connectTimeout } = settings;
+  const { scope, maxWaitTime, connectTimeout } = settings;
+  const { port, pid } = site;
   const move = scope === undefined ? 'set another with the option port' : 'set the option scope or port';
   const details = { ...site, cause: 'cause' in answer ? answer.cause : undefined };
   switch (answer.is) {
@@ -31,11 +32,8 @@ export function unusablePort(answer: Answer, settings: Settings, site: Site): Cl
       });
     case 'silent': {
       const message = `port ${port} did not answer the handshake in ${Math.min(maxWaitTime, connectTimeout)}ms`;
-      return new ClusterError(
-        'HANDSHAKE_TIMEOUT',
-        `${message}: its leader is paused, or if it is another program, ${move}`,
-        site,
-      );
+      const why = pid ? `pid ${pid} is busy or paused` : `its leader is paused, or if it is another program, ${move}`;
+      return new ClusterError('HANDSHAKE_TIMEOUT', `${message}: ${why}`, site);
     }
     case 'distrusted': {
       const message = `the process on port ${port} has another secret, as another user's would`;
@@ -53,6 +51,10 @@ export function unusablePort(answer: Answer, settings: Settings, site: Site): Cl
     case 'error':
       return new ClusterError('CONNECT_FAILED', `cannot connect to port ${port}: ${messageOf(details.cause)}`, details);
     default:
+      if (answer.is === 'lost' && pid) {
+        const message = `pid ${pid} hangs up on port ${port}: it may be out of file descriptors, or see its log`;
+        return new ClusterError('CONNECT_FAILED', message, details);
+      }
       return new ClusterError('FOREIGN_SERVER', `port ${port} is held by another program: ${move}`, details);
   }
 }

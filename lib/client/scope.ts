@@ -1,3 +1,4 @@
+import { realpathSync } from 'node:fs';
 import { hash } from '../protocol/identity.js';
 import { userId } from '../transport/user_folder.js';
 
@@ -6,9 +7,11 @@ const FIRST_PORT = 12_000;
 const PORT_COUNT = 20_000;
 
 const startingFolder = process.cwd();
+/** Read now, and resolved for the sake of `--preserve-symlinks`: a deployment may later move the link. */
+const installPath = realpathSync(__dirname);
 
 /** A digest of the scope, and the port that it leads to. */
 export function deriveScope(named: string | undefined): { scope: string; port: number } {
-  const scope = hash(JSON.stringify(named ?? [userId(), __dirname, startingFolder, process.env.NODE_ENV ?? '']));
+  const scope = hash(JSON.stringify(named ?? [userId(), installPath, startingFolder, process.env.NODE_ENV ?? '']));
   return { scope, port: FIRST_PORT + (parseInt(scope.slice(0, 12), 16) % PORT_COUNT) };
 }

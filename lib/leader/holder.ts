@@ -11,6 +11,8 @@ import { bind, Listener, type Tenant } from './listener.js';
 const holders = new Map<number, Promise<Holder | undefined>>();
 
 const LONGEST_WAIT = 5000;
+/** Grants that nobody asks for again are first looked at when this many names are remembered. */
+const FIRST_SWEEP = 256;
 
 /** The listener on a group's own port. It alone decides who leads each channel of the group. */
 export class Holder extends Listener {
@@ -20,6 +22,7 @@ export class Holder extends Listener {
   readonly #turns = new Map<string, Promise<unknown>>();
   /** Followers that wait for a channel of this name to appear. */
   readonly #waiting = new Map<string, Set<() => void>>();
+  #sweepAt = FIRST_SWEEP;
 
   /** Wins the port or shares this process's hold on it, until `release`. Undefined if another process has it. */
   static async hold(tenant: Tenant): Promise<Holder | undefined> {
@@ -38,7 +41,7 @@ export class Holder extends Listener {
 
   private constructor(server: Server, tenant: Tenant) {
     super(server, tenant);
-    this.#grants = new Grants(this.group);
+    this.#grants = new Grants(this.group, () => !this.isClosed);
     this.#record = { group: this.group, port: this.port, pid: process.pid };
     replaceRecord(this.#record);
     this.maintain(this.#record);
@@ -76,6 +79,7 @@ export class Holder extends Listener {
   async #decide({ channel, claim, pid }: Join, tenant: Tenant): Promise<Channel | Verdict> {
     const found = await this.#search(channel, tenant);
     if (found) return found;
+    if (this.isClosed) return { is: 'retry' };
     if (claim === undefined) return { is: 'vacant', differing: this.#differences(channel, [...this.channels]) };
     try {
       this.#grants.add(channel, claim, pid);
@@ -86,13 +90,23 @@ export class Holder extends Listener {
       };
     }
     this.#wake(channel.name);
+    if (this.#grants.nameCount >= this.#sweepAt) void this.#sweep(tenant);
     return { is: 'granted' };
+  }
+
+  /** Forgets the grants that have ended. It runs when their number has doubled, so each grant pays a fixed share. */
+  async #sweep({ secret }: Tenant): Promise<void> {
+    this.#sweepAt = Infinity;
+    for (const name of this.#grants.names()) {
+      await this.#inTurn(name, () => this.#grants.find({ name }, secret)).catch(() => {});
+    }
+    this.#sweepAt = Math.max(FIRST_SWEEP, 2 * this.#grants.nameCount);
   }
 
   async #search(identity: Identity, { secret }: Tenant): Promise<Channel | Verdict | undefined> {
     const own = this.channelFor(identity);
     if (own) return own;
-    const port = await this.#grants.find(identity, secret, () => !this.isClosed);
+    const port = await this.#grants.find(identity, secret);
     if (this.isClosed) return { is: 'retry' };
     return port === undefined ? undefined : { is: 'redirect', port };
   }

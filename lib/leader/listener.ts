@@ -23,7 +23,7 @@ export interface Tenant {
 }
 
 const BACKLOG = 4096;
-const RECORD_CHECK_INTERVAL = 5000;
+const RECORD_CHECK_INTERVAL = 1000;
 
 /** Binds a loopback port; 0 takes any free one. Resolves to undefined if the port is taken. */
 export async function bind(port: number, { identity }: Tenant): Promise<Server | undefined> {
@@ -124,7 +124,11 @@ export class Listener {
   }
 
   #refusal({ group, scope }: Join, tenant: Tenant): Verdict | undefined {
-    if (group !== this.group) return { is: 'vacant' };
+    if (group !== this.group) {
+      if (group !== this.port) return { is: 'vacant' };
+      const message = `it serves the group on port ${this.group}: set another with the option port`;
+      return { is: 'refused', code: 'FOREIGN_SERVER', message, pid: process.pid };
+    }
     if (scope === undefined || tenant.scope === undefined || scope === tenant.scope) return undefined;
     const message = `another application (pid ${process.pid}) derived the same port ${group}: set the option scope or port`;
     return { is: 'refused', code: 'SCOPE_COLLISION', message, pid: process.pid };

@@ -44,10 +44,11 @@ export async function ask(port: number, join: Join, { secret, timeout, signal }:
   const connection = new Connection(socket);
   let silent = false;
   const abort = (): void => connection.destroy();
-  const cancelDeadline = countdown(timeout + (join.wait ?? 0), () => {
+  const giveUp = (): void => {
     silent = true;
     abort();
-  });
+  };
+  let cancelDeadline = countdown(timeout, giveUp);
   signal?.addEventListener('abort', abort);
 
   async function whyClosed(): Promise<Answer> {
@@ -74,6 +75,9 @@ export async function ask(port: number, join: Join, { secret, timeout, signal }:
     if (found.is === 'busy') return { is: 'retry' };
     if (found.is !== 'trusted') return { is: found.is };
 
+    // The answer may take longer than the handshake: the holder waits for a leader, or probes a grant.
+    cancelDeadline();
+    cancelDeadline = countdown(timeout + (join.wait ?? 0), giveUp);
     connection.sendPacket({ json: { type: 'join', ...join } });
     const packet = await connection.nextPacket();
     if (packet?.json.type !== 'verdict') return { is: silent ? 'silent' : 'retry' };

@@ -1,7 +1,8 @@
 import fs from 'node:fs';
 import path from 'node:path';
+import { codeOf } from '../errors.js';
 import { hash, type Identity } from '../protocol/identity.js';
-import { userFolder, writeWhole } from './user_folder.js';
+import { despiteDeletion, userFolder, writeWhole } from './user_folder.js';
 
 const FORMAT = 1;
 
@@ -21,9 +22,11 @@ function fileOf({ group, channel }: ListenerRecord): string {
 
 /** Throws if the folder cannot be used. */
 export function saveRecord(record: ListenerRecord): void {
-  const file = fileOf(record);
-  fs.mkdirSync(path.dirname(file), { recursive: true, mode: 0o700 });
-  writeWhole(file, JSON.stringify({ format: FORMAT, ...record }), fs.renameSync);
+  despiteDeletion(() => {
+    const file = fileOf(record);
+    fs.mkdirSync(path.dirname(file), { recursive: true, mode: 0o700 });
+    writeWhole(file, JSON.stringify({ format: FORMAT, ...record }), fs.renameSync);
+  });
 }
 
 /** Where the folder cannot be used, nothing was recorded, so there is nothing to read or remove. */
@@ -44,8 +47,13 @@ export function replaceRecord(record: ListenerRecord): void {
   unlessUnusable(() => saveRecord(record));
 }
 
+/** The group's folder goes with its last record: egg takes a new port at each start. */
 export function removeRecord(record: ListenerRecord): void {
-  unlessUnusable(() => fs.unlinkSync(fileOf(record)));
+  unlessUnusable(() => {
+    const file = fileOf(record);
+    fs.unlinkSync(file);
+    fs.rmdirSync(path.dirname(file));
+  });
 }
 
 /** A group's records, or only the grants of channels called `name`. */
@@ -65,5 +73,14 @@ export function recordedGroups(): number[] {
 }
 
 export function isRunning({ pid }: ListenerRecord): boolean {
-  return unlessUnusable(() => process.kill(pid, 0)) ?? false;
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return codeOf(error) === 'EPERM';
+  }
+}
+
+/** The running process that is recorded as listening on a port of this group. */
+export function recordedOwner(group: number, port: number): number | undefined {
+  return readRecords(group).find(record => record.port === port && isRunning(record))?.pid;
 }

@@ -39,19 +39,33 @@ export function writeWhole(file: string, content: string, place: (from: string, 
   }
 }
 
+/** Runs `work` again if another process deleted a file or a folder between two of its steps. */
+export function despiteDeletion<Result>(work: () => Result, tries = 3): Result {
+  try {
+    return work();
+  } catch (error) {
+    if (codeOf(error) !== 'ENOENT' || tries === 1) throw error;
+    return despiteDeletion(work, tries - 1);
+  }
+}
+
 /** The secret that this user's processes share. It is read anew each time, so deleting it does no harm. */
 export function userSecret(site: ErrorDetails): string {
   try {
-    const file = path.join(userFolder(), 'secret');
-    if (!fs.existsSync(file)) createSecret(file);
-    const secret = fs.readFileSync(file, 'utf8');
-    if (secret === '') throw new Error(`${file} is empty`);
-    return secret;
+    return despiteDeletion(readSecret);
   } catch (cause) {
     const fix = 'set CLUSTER_BATON_SECRET or the option secret, or point TMPDIR at a folder that this user can write';
     const message = `cannot keep a secret in ${folderPath()} (${messageOf(cause)}): ${fix}`;
     throw new ClusterError('FOLDER_UNUSABLE', message, { ...site, cause });
   }
+}
+
+function readSecret(): string {
+  const file = path.join(userFolder(), 'secret');
+  if (!fs.existsSync(file)) createSecret(file);
+  const secret = fs.readFileSync(file, 'utf8');
+  if (secret === '') throw new Error(`${file} is empty`);
+  return secret;
 }
 
 function createSecret(file: string): void {

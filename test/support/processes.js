@@ -14,7 +14,7 @@ const { until } = require('./until');
 function fieldsOf(error) {
   if (!(error instanceof Error)) return { message: String(error) };
   const { name, message, stack, cause } = error;
-  return { ...error, name, message, stack, ...(cause === undefined ? {} : { cause: fieldsOf(cause) }) };
+  return Object.assign({ name, message, stack }, error, cause === undefined ? {} : { cause: fieldsOf(cause) });
 }
 
 class Child {
