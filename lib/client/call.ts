@@ -42,6 +42,7 @@ export class Call implements Request {
   cost = 0;
   resends = 0;
   readonly signal: AbortSignal | undefined;
+  signalSlot = -1;
   /** The caller's async context, for a call that waits and may then run in this process. */
   context: AsyncResource | undefined = undefined;
   stream: StreamSink | undefined = undefined;

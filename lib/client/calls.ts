@@ -241,7 +241,7 @@ export class Calls {
 
   #finish(call: Call, error?: unknown): void {
     this.#backlog -= call.cost;
-    if (call.signal !== undefined) this.#signals.delete(call.signal, call);
+    this.#signals.delete(call);
     if (call.observed === undefined) return;
     const duration = performance.now() - call.observed.startedAt;
     diagnostics.callEnd.publish(Object.assign(call.observed, error === undefined ? { duration } : { duration, error }));

@@ -30,6 +30,7 @@ export interface Visitor extends FollowerTerms {
 const DELIVERED_AT_ONCE = 32 * 1024;
 /** How long a follower that has been sent no more than that gets to hang up. */
 const LINGER = 250;
+const TIME_SLICE = 1;
 const MAX_EVENT_NAMES = 100_000;
 
 /** One follower of one channel: its messages become calls on the host, and the host's answers become messages. */
@@ -46,11 +47,14 @@ export class Session implements Peer, WireReceiver {
   readonly #heartbeat: Heartbeat;
   readonly #limit: number;
   #accepting = false;
+  #isGone = false;
   #lastStarted = 0;
   #owesStarted = false;
   #lastDeadline = 0;
   /** When the packet being read arrived, or 0 before its first call. */
   #now = 0;
+  /** How many ms of its time slice this follower's calls have used. */
+  #spent = 0;
 
   constructor(host: Host, visitor: Visitor, settings: SessionSettings) {
     const { connection, wire, pid } = visitor;
@@ -64,7 +68,10 @@ export class Session implements Peer, WireReceiver {
     this.#attachment = host.attach(this);
     this.#heartbeat = new Heartbeat(connection, wire, settings.heartbeatInterval, ms => settings.onStall(pid, ms));
     connection.onDrain = () => this.#drained();
-    void connection.closed.then(() => this.#attachment.detach());
+    void connection.closed.then(() => {
+      this.#isGone = true;
+      this.#attachment.detach();
+    });
     wire.use(this.#codec, this.#limit);
     wire.start(this);
     host.whenStarted(error => {
@@ -87,6 +94,8 @@ export class Session implements Peer, WireReceiver {
   }
 
   receive(kind: Kind, id: number, tag: number, amount: number, value: unknown): void {
+    // Packets that were held back may be read after the follower has gone.
+    if (this.#isGone) return;
     if (kind <= Kind.Status) {
       if (this.#accepting) this.#call(kind as CallKind, id, tag, amount, value as unknown[]);
       return;
@@ -116,6 +125,7 @@ export class Session implements Peer, WireReceiver {
   }
 
   packetEnd(): void {
+    if (this.#now > 0 && this.#wire === this.#connection) this.#spend(performance.now() - this.#now);
     this.#now = 0;
     if (this.#owesStarted) this.#send(Kind.Started, this.#lastStarted, undefined);
     this.#owesStarted = false;
@@ -176,6 +186,20 @@ export class Session implements Peer, WireReceiver {
     this.#send(Kind.Leaving, this.#lastStarted, undefined);
   }
 
+  /** A follower that has had its slice waits for a turn of the event loop, so that timers and the others get theirs. */
+  #spend(ms: number): void {
+    if ((this.#spent += ms) < TIME_SLICE) return;
+    this.#connection.hold(true);
+    setImmediate(() => {
+      this.#spent = 0;
+      this.#readOn();
+    });
+  }
+
+  #readOn(): void {
+    if (!this.congested && this.#spent < TIME_SLICE) this.#connection.hold(false);
+  }
+
   #nameOf(tag: number): string {
     return this.visitor.methods[tag] ?? 'that method';
   }
@@ -192,7 +216,8 @@ export class Session implements Peer, WireReceiver {
         return this.reject(kind === Kind.Oneway ? 0 : id, error);
       }
     }
-    const deadline = timeout && (this.#now ||= performance.now()) + timeout;
+    this.#now ||= performance.now();
+    const deadline = timeout && this.#now + timeout;
     if (deadline > this.#lastDeadline) this.#lastDeadline = deadline;
     const method = this.#methods[index];
     const name = this.#nameOf(index);
@@ -221,6 +246,6 @@ export class Session implements Peer, WireReceiver {
     if (!this.congested) return;
     this.congested = false;
     this.#attachment.catchUp();
-    if (!this.congested) this.#connection.hold(false);
+    this.#readOn();
   }
 }
