@@ -1,15 +1,17 @@
-import { Unpackr } from 'msgpackr';
+import { addExtension, Unpackr } from 'msgpackr';
 import { ClusterError, type ErrorDetails, messageOf } from '../errors.js';
 import { Clone, CLONE_MARK, deserializeClone, isError } from './clone.js';
 import { copyBytes, Encoded } from './encoded.js';
-import { MAX_SHAPES, ShapeTable } from './shapes.js';
-import { ValueWriter } from './value_writer.js';
+import { MAX_SHAPES, ShapeTable, writeShape } from './shapes.js';
+import { UTF16_EXTENSION, ValueWriter } from './value_writer.js';
 
 /** A user's own encoding of arguments, results and pushed values. */
 export interface Transcode {
   encode(value: unknown): Buffer;
   decode(bytes: Buffer): unknown;
 }
+
+addExtension({ type: UTF16_EXTENSION, unpack: bytes => (bytes as Buffer).toString('utf16le') });
 
 /** msgpackr reads the strings of a source this short without leaving JavaScript, which is faster. */
 const shortSource = Buffer.alloc(128);
@@ -31,7 +33,10 @@ export class ValueReader {
   learn(keys: unknown): void {
     const valid = Array.isArray(keys) && keys.every(key => typeof key === 'string');
     if (!valid || this.#shapes.length >= MAX_SHAPES) throw new ClusterError('BAD_PACKET', 'a record shape is invalid');
-    this.#shapes.push(keys);
+    // msgpackr loads shapes when it meets an unknown one, and reads the rest of that value from a plain Uint8Array,
+    // which would change the type of its Buffers. So it meets each one here first, in a record of zeros.
+    const record = Buffer.alloc(keys.length + 2);
+    this.#unpackr.unpack(record, writeShape(this.#shapes.push(keys) - 1, record, 0) + keys.length);
   }
 
   /** With `mayBorrow`, large Buffers in the result are views of `bytes`. */

@@ -5,9 +5,14 @@ const MAX_KEY_LENGTH = 64;
 /** Past this many keys that led to no shape, they are all forgotten. */
 const MAX_STRAY_KEYS = 4096;
 
-/** msgpackr would rename the first, and UTF-8 cannot hold a lone surrogate. */
-export function isOrdinaryKey(key: string): boolean {
-  return key !== '__proto__' && key.isWellFormed();
+/** msgpackr renames this key as it reads. */
+export const UNFIT_KEY = '__proto__';
+
+/** Writes how msgpackr refers to a shape, in one byte or two, and returns the next position. */
+export function writeShape(shape: number, bytes: Buffer, at: number): number {
+  bytes[at++] = shape < 32 ? 0x40 + shape : 0x60 + (shape & 31);
+  if (shape >= 32) bytes[at++] = (shape >> 5) - 1;
+  return at;
 }
 
 /** One key in a tree of key lists. */
@@ -66,7 +71,7 @@ export class ShapeTable {
 
   #learn(branch: Branch, key: string): number {
     const isWorthwhile = branch.depth < MAX_KEYS && key.length <= MAX_KEY_LENGTH && this.shapes.length < MAX_SHAPES;
-    if (isWorthwhile && isOrdinaryKey(key)) {
+    if (isWorthwhile && key !== UNFIT_KEY) {
       branch.grow(key);
       if (++this.#strayKeys > MAX_STRAY_KEYS) this.#prune();
     }

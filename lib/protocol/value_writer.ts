@@ -1,8 +1,15 @@
 import { Encoded } from './encoded.js';
-import { isOrdinaryKey, type ShapeTable } from './shapes.js';
+import { type ShapeTable, UNFIT_KEY, writeShape } from './shapes.js';
 
 /** The deepest that a value may nest. */
 export const MAX_DEPTH = 1000;
+
+/**
+ * The extension type of a string in UTF-16, which keeps lone surrogates and is several times faster than UTF-8 for
+ * non-Latin text. msgpackr's registry is global, so this is a number that applications may not use.
+ */
+export const UTF16_EXTENSION = 0xf0;
+const BEYOND_LATIN1 = /[\u0100-\uffff]/;
 
 /** In place of a position: MessagePack would not carry this value exactly as `structuredClone` does. */
 const UNFIT = -1;
@@ -120,17 +127,21 @@ export class ValueWriter {
 
   #string(value: string, at: number): number {
     const { length } = value;
-    if (length > SHORT_STRING) return this.#utf8(value, at);
+    if (length > SHORT_STRING) return this.#text(value, at);
     const bytes = this.#bytes;
     let end = length < 32 ? this.#byte(0xa0 | length, at) : this.#byte(length, this.#byte(0xd9, at));
     let bits = 0;
     for (let i = 0; i < length; i++) bits |= bytes[end++] = value.charCodeAt(i);
-    return bits < 0x80 ? end : this.#utf8(value, at);
+    return bits < 0x80 ? end : this.#text(value, at);
   }
 
-  #utf8(value: string, at: number): number {
-    if (!value.isWellFormed()) return UNFIT;
-    at = this.#room(at, value.length < SLAB_SIZE / 8 ? value.length * 3 : Buffer.byteLength(value));
+  #text(value: string, at: number): number {
+    const isWide = BEYOND_LATIN1.test(value);
+    at = this.#room(at, value.length * 2);
+    if (isWide) {
+      const size = this.#bytes.write(value, at + 6, 'utf16le');
+      return this.#byte(UTF16_EXTENSION, this.#head32(0xc9, size, at)) + size;
+    }
     const size = this.#bytes.write(value, at + 5);
     return this.#head32(0xdb, size, at) + size;
   }
@@ -160,7 +171,7 @@ export class ValueWriter {
   #record(fields: Record<string, unknown>, at: number, depth: number): number {
     const shape = this.#table.find(fields);
     if (shape < 0) return this.#map(fields, at, depth);
-    at = shape < 32 ? this.#byte(0x40 + shape, at) : this.#byte((shape >> 5) - 1, this.#byte(0x60 + (shape & 31), at));
+    at = writeShape(shape, this.#bytes, at);
     let missing = this.#table.shapes[shape]!.length;
     for (const key in fields) {
       at = this.#value(fields[key], at, depth);
@@ -175,7 +186,7 @@ export class ValueWriter {
     const keys = Object.keys(fields);
     at = this.#head32(0xdf, keys.length, at);
     for (const key of keys) {
-      if (at === UNFIT || !isOrdinaryKey(key)) return UNFIT;
+      if (at === UNFIT || key === UNFIT_KEY) return UNFIT;
       at = this.#value(fields[key], this.#value(key, at, depth), depth);
     }
     return at;

@@ -148,7 +148,7 @@ describe('values', () => {
     const sent = [];
     for (let shape = 0; shape < 1500; shape++) {
       const value = Array.from({ length: 6 }, (_, i) => ({
-        [`field${shape}`]: i,
+        [`field${shape}`]: [i, 'Ā', Buffer.of(i)],
         inner: { [`sub${shape % 70}`]: 64 + i },
       }));
       sent.push([own.encode(value), value]);
