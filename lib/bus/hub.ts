@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Address } from './address.js';
-import type { Messages, Refusal } from './brokers/connection.js';
+import type { Refusal } from './brokers/connection.js';
 import { Link } from './link.js';
 import { Pace, Progress } from './pace.js';
+import { messagesOf, ParcelWriter, sizeOf } from './parcel.js';
+import type { Parcel } from './parcel.js';
 import { weightOf } from './payload.js';
 import { TopicTrie } from './trie.js';
 
@@ -11,14 +13,14 @@ const POLL_MS = 250;
 /** How long a new leader holds publications, so that the last leader's other members are back to receive them. */
 const REGROUP_MS = 150;
 /** Messages are pushed at the end of the turn, or once this much has come. */
-const FLUSH_WEIGHT = 64 * 1024;
+const FLUSH_WEIGHT = 256 * 1024;
 
 export type Notice =
   | { is: 'down'; message: string }
   | { is: 'restored' }
   | { is: 'mark'; mark: number }
   | { is: 'refused'; pattern: string; reason: string };
-export type Push = Messages | Notice;
+export type Push = Parcel | Notice;
 
 /** The call did nothing, for this reason, and can be made again. */
 export interface Offline {
@@ -35,11 +37,7 @@ interface Member {
   patterns: Map<string, string | undefined>;
   /** Whether the broker may lack one of its patterns. */
   isUnconfirmed: boolean;
-  outgoing: Messages;
-  outgoingWeight: number;
   progress: Progress;
-  /** The number of the last message that it was given, so that overlapping patterns add no copy. */
-  lastMessage: number;
 }
 
 /** The real client of a bus: it holds the link, and hands each message to the members that want it. */
@@ -48,15 +46,14 @@ export class Hub {
   readonly #members = new Map<string, Member>();
   readonly #routes = new TopicTrie<Set<Member>>();
   readonly #pace = new Pace();
-  #unflushed: Member[] = [];
+  #unflushed = new ParcelWriter();
   #unflushedWeight = 0;
-  #messageCount = 0;
   #isStarted = false;
   #regrouping: Promise<void> | undefined;
 
   constructor(address: Address, pingInterval: number) {
     this.#link = new Link(address, pingInterval, {
-      message: (topic, text) => this.#route(topic, text),
+      message: (topic, text) => this.#gather(topic, text),
       refused: (pattern, reason) => {
         const members = this.#routes.get(pattern) ?? [];
         this.#routes.delete(pattern);
@@ -85,14 +82,7 @@ export class Hub {
     this.#isStarted = true;
     let member = this.#members.get(id);
     if (!member) {
-      member = {
-        patterns: new Map(),
-        isUnconfirmed: false,
-        outgoing: [],
-        outgoingWeight: 0,
-        progress: new Progress(),
-        lastMessage: 0,
-      };
+      member = { patterns: new Map(), isUnconfirmed: false, progress: new Progress() };
       this.#members.set(id, member);
     }
     if (pattern === undefined) {
@@ -150,14 +140,14 @@ export class Hub {
     });
   }
 
-  async send(id: string, messages: Messages): Promise<Offline | Refusal[]> {
+  async send(id: string, parcel: Parcel): Promise<Offline | Refusal[]> {
     if (this.#regrouping) await this.#regrouping;
     if (this.#pace.isHeld) await this.#pace.wait(POLL_MS);
     if (!this.#link.isUp || this.#members.get(id)?.isUnconfirmed) {
       const outcome = await this.confirm(id, []);
       if ('offline' in outcome) return outcome;
     }
-    const outcome = this.#offline() ?? (await this.#link.publish(messages));
+    const outcome = this.#offline() ?? (await this.#link.publish(messagesOf(parcel)));
     this.#flush();
     return outcome;
   }
@@ -171,34 +161,41 @@ export class Hub {
     return this.#link.isUp ? undefined : { offline: this.#link.failure.message };
   }
 
-  #route(topic: string, text: string): void {
-    const number = ++this.#messageCount;
-    const weight = weightOf(topic, text);
-    for (const members of this.#routes.match(topic)) {
-      for (const member of members) {
-        if (member.lastMessage === number) continue;
-        member.lastMessage = number;
-        member.outgoingWeight += weight;
-        if (member.outgoing.push(topic, text) > 2) continue;
-        if (this.#unflushed.push(member) === 1) setImmediate(() => this.#flush());
-      }
-    }
-    this.#unflushedWeight += weight;
+  #gather(topic: string, text: string): void {
+    if (this.#unflushed.add(topic, text) === 0) setImmediate(() => this.#flush());
+    this.#unflushedWeight += weightOf(topic, text);
     if (this.#unflushedWeight >= FLUSH_WEIGHT) this.#flush();
   }
 
+  /** Matches each topic once. The members that want every message share one parcel. */
   #flush(): void {
-    const members = this.#unflushed;
-    this.#unflushed = [];
+    const all = this.#unflushed;
+    if (all.topics.length === 0) return;
+    this.#unflushed = new ParcelWriter();
     this.#unflushedWeight = 0;
-    for (const member of members) {
-      const { outgoing } = member;
-      const mark = this.#pace.sent(member.progress, member.outgoingWeight);
-      member.outgoing = [];
-      member.outgoingWeight = 0;
-      member.push?.(outgoing);
-      if (mark !== undefined) member.push?.({ is: 'mark', mark });
+
+    const wanted = new Map<Member, number>();
+    const audiences = all.topics.map(topic => {
+      const sets = this.#routes.match(topic);
+      const audience = sets.length === 1 ? sets[0]! : new Set(sets.flatMap(members => [...members]));
+      for (const member of audience) wanted.set(member, (wanted.get(member) ?? 0) + 1);
+      return audience;
+    });
+    const parts = new Map<Member, ParcelWriter>();
+    for (const [member, count] of wanted) if (count < all.topics.length) parts.set(member, new ParcelWriter());
+    if (parts.size > 0) {
+      all.forEach((index, text) => {
+        for (const member of audiences[index]!) parts.get(member)?.add(all.topics[index]!, text);
+      });
     }
+    let whole: Parcel | undefined;
+    for (const member of wanted.keys()) this.#push(member, parts.get(member)?.finish() ?? (whole ??= all.finish()));
+  }
+
+  #push({ push, progress }: Member, parcel: Parcel): void {
+    push?.(parcel);
+    const mark = this.#pace.sent(progress, sizeOf(parcel));
+    if (mark !== undefined) push?.({ is: 'mark', mark });
   }
 
   #tell(members: Iterable<Member>, notice: Notice): void {

@@ -7,6 +7,7 @@ import type { Address } from './address.js';
 import { Hub } from './hub.js';
 import type { Offline, Push } from './hub.js';
 import { Outbox } from './outbox.js';
+import { readParcel } from './parcel.js';
 import { Subscriber } from './subscription.js';
 import type { Listener, Owner } from './subscription.js';
 import { TopicTrie } from './trie.js';
@@ -66,7 +67,7 @@ export class Member {
     this.#client = connect(address, options);
     this.#outbox = new Outbox(
       {
-        send: (messages, timeout) => cluster.withOptions(this.#client, { timeout }).send(this.#id, messages),
+        send: (parcel, timeout) => cluster.withOptions(this.#client, { timeout }).send(this.#id, parcel),
         confirm: (subscribers, timeout) => this.#confirm(subscribers, timeout),
       },
       this.#timeout,
@@ -154,12 +155,13 @@ export class Member {
 
   #receive(push: Push): void {
     if (Array.isArray(push)) {
-      for (let index = 0; index < push.length; index += 2) {
-        const topic = push[index]!;
-        for (const subscribers of this.#routes.match(topic)) {
-          for (const subscriber of subscribers) subscriber.deliver(topic, push[index + 1]!);
+      const [topics] = push;
+      const matches = topics.map(topic => this.#routes.match(topic));
+      readParcel(push, (index, text) => {
+        for (const subscribers of matches[index]!) {
+          for (const subscriber of subscribers) subscriber.deliver(topics[index]!, text);
         }
-      }
+      });
     } else if (push.is === 'restored') this.#gap('broker');
     // A receipt that is lost with its leader is of no use to the next.
     else if (push.is === 'mark') this.#client.reached(this.#id, push.mark).catch(() => {});

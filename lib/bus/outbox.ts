@@ -1,6 +1,8 @@
 import { ClusterError } from '../errors.js';
-import type { Messages, Refusal } from './brokers/connection.js';
+import type { Refusal } from './brokers/connection.js';
 import type { Offline } from './hub.js';
+import { ParcelWriter } from './parcel.js';
+import type { Parcel } from './parcel.js';
 import { weightOf } from './payload.js';
 import type { Subscriber } from './subscription.js';
 
@@ -14,20 +16,20 @@ const LEAST_CALL_MS = 1000;
 
 /** Each may take `ms` at most. */
 export interface Requests {
-  send(messages: Messages, ms: number): Promise<Offline | Refusal[]>;
+  send(parcel: Parcel, ms: number): Promise<Offline | Refusal[]>;
   confirm(subscribers: Subscriber[], ms: number): Promise<Offline | undefined>;
 }
 
 /** Consecutive requests of one kind, which go as one call. */
 interface Batch {
   kind: keyof Requests;
-  messages: Messages;
+  messages: ParcelWriter;
   subscribers: Subscriber[];
   weight: number;
   deadline: number;
-  /** Resolves to the errors of single messages, by their index. */
-  done: Promise<Map<number, ClusterError>>;
-  resolve(errors: Map<number, ClusterError>): void;
+  /** Resolves to the refusals of single messages, if any, by their index. */
+  done: Promise<Map<number, Refusal> | undefined>;
+  resolve(refusals: Map<number, Refusal> | undefined): void;
   reject(error: unknown): void;
 }
 
@@ -58,9 +60,11 @@ export class Outbox {
       throw new ClusterError('BACKLOG_FULL', message);
     }
     const batch = this.#batchFor('send', weight);
-    const index = batch.messages.push(topic, text) - 2;
-    return batch.done.then(errors => {
-      if (errors.size > 0 && errors.has(index)) throw errors.get(index);
+    const index = 2 * batch.messages.add(topic, text);
+    return batch.done.then(refusals => {
+      const refusal = refusals?.get(index);
+      if (refusal)
+        throw new ClusterError(refusal.code, `cannot publish to ${JSON.stringify(topic)}: ${refusal.reason}`);
     });
   }
 
@@ -82,7 +86,7 @@ export class Outbox {
     if (batch?.kind !== kind || batch.weight > BATCH_WEIGHT || deadline - batch.deadline > this.#timeout * BATCH_AGE) {
       let settle!: Pick<Batch, 'resolve' | 'reject'>;
       const done: Batch['done'] = new Promise((resolve, reject) => (settle = { resolve, reject }));
-      batch = { kind, messages: [], subscribers: [], weight: 0, deadline, done, ...settle };
+      batch = { kind, messages: new ParcelWriter(), subscribers: [], weight: 0, deadline, done, ...settle };
       this.#waiting.push(batch);
       this.#running ??= Promise.resolve().then(() => this.#run());
     }
@@ -98,12 +102,13 @@ export class Outbox {
       this.#waiting = batches.length > 1 ? [batches.pop()!] : [];
       for (const batch of batches) {
         try {
-          batch.resolve(errorsOf(batch.messages, await this.#perform(batch)));
+          const refusals = await this.#perform(batch);
+          batch.resolve(refusals.length > 0 ? new Map(refusals.map(each => [each.index, each])) : undefined);
         } catch (error) {
           batch.reject(error);
         }
         this.#weight -= batch.weight;
-        batch.messages = [];
+        batch.messages = new ParcelWriter();
       }
     }
     this.#running = undefined;
@@ -115,7 +120,7 @@ export class Outbox {
       if (this.#isAbandoned) throw new ClusterError('CLOSED', `${failed} before the bus closed: ${this.#obstacle}`);
       const ms = Math.max(Math.ceil(left), LEAST_CALL_MS);
       const outcome = await (kind === 'send'
-        ? this.#requests.send(messages, ms)
+        ? this.#requests.send(messages.finish(), ms)
         : this.#requests.confirm(subscribers, ms));
       this.#obstacle = outcome && 'offline' in outcome ? outcome.offline : undefined;
       if (this.#obstacle === undefined) return (outcome as Refusal[] | undefined) ?? [];
@@ -124,13 +129,4 @@ export class Outbox {
     const reason = this.#obstacle ?? 'earlier messages were still on their way';
     throw new ClusterError('BROKER_UNAVAILABLE', `${failed} in ${this.#timeout} ms: ${reason}`);
   }
-}
-
-function errorsOf(messages: Messages, refusals: Refusal[]): Map<number, ClusterError> {
-  return new Map(
-    refusals.map(({ index, code, reason }) => [
-      index,
-      new ClusterError(code, `cannot publish to ${JSON.stringify(messages[index])}: ${reason}`),
-    ]),
-  );
 }

@@ -1,9 +1,9 @@
 import { Waiters } from './waiters.js';
 
 /** A reader is asked for a receipt each time it has been sent this much. */
-const MARK_WEIGHT = 512 * 1024;
+const MARK_BYTES = 512 * 1024;
 /** Publishers wait for a reader that is this far behind: well before the core starts to skip its pushes. */
-const LAG_WEIGHT = 2 * 1024 * 1024;
+const LAG_BYTES = 2 * 1024 * 1024;
 /** A lagging reader that sends no receipt for this long is no longer waited for. */
 const STALL_MS = 1000;
 
@@ -28,20 +28,20 @@ export class Pace {
   }
 
   /** Counts a push. Returns a mark to send after it, if one is due. */
-  sent(reader: Progress, weight: number): number | undefined {
-    reader.sent += weight;
-    if (reader.sent - reader.reached > LAG_WEIGHT && !this.#lagging.has(reader)) {
+  sent(reader: Progress, bytes: number): number | undefined {
+    reader.sent += bytes;
+    if (reader.sent - reader.reached > LAG_BYTES && !this.#lagging.has(reader)) {
       reader.since = performance.now();
       this.#lagging.add(reader);
     }
-    return reader.sent - reader.marked < MARK_WEIGHT ? undefined : (reader.marked = reader.sent);
+    return reader.sent - reader.marked < MARK_BYTES ? undefined : (reader.marked = reader.sent);
   }
 
   /** The reader has come to a mark. One that has left has come to `Infinity`. */
   reached(reader: Progress, mark: number): void {
     reader.reached = mark;
     reader.since = performance.now();
-    if (reader.sent - mark > LAG_WEIGHT || !this.#lagging.delete(reader) || this.isHeld) return;
+    if (reader.sent - mark > LAG_BYTES || !this.#lagging.delete(reader) || this.isHeld) return;
     this.#waiters.wake();
   }
 

@@ -1,4 +1,5 @@
 import { ClusterError, messageOf } from '../errors.js';
+import { detached } from './parcel.js';
 
 /** Half of the backlog at which Redis hangs up on a subscriber. A broker's own limit may be lower. */
 export const MAX_BYTES = 16 * 1024 * 1024;
@@ -69,6 +70,6 @@ export function decode(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
-    return text;
+    return detached(text);
   }
 }

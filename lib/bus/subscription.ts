@@ -1,3 +1,4 @@
+import { detached } from './parcel.js';
 import { decode, weightOf } from './payload.js';
 import type { Message, Subscription } from './types.js';
 
@@ -54,7 +55,7 @@ export class Subscriber {
 
   deliver(topic: string, text: string): void {
     if (this.state !== 'live') return;
-    if (this.#isQueueing) this.#enqueue({ topic, text, next: undefined });
+    if (this.#isQueueing) this.#enqueue({ topic: detached(topic), text: detached(text), next: undefined });
     const listener = this.#listener;
     if (!listener) return;
     try {
