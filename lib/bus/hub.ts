@@ -13,7 +13,7 @@ const POLL_MS = 250;
 /** How long a new leader holds publications, so that the last leader's other members are back to receive them. */
 const REGROUP_MS = 150;
 /** Messages are pushed at the end of the turn, or once this much has come. */
-const FLUSH_WEIGHT = 256 * 1024;
+const FLUSH_WEIGHT = 96 * 1024;
 
 export type Notice =
   | { is: 'down'; message: string }

@@ -2,17 +2,19 @@ import { TopicTrie } from '../trie.js';
 import type { RefusedPatterns } from './connection.js';
 
 /** One subscription at the broker. An older one has a lower `id`. */
-export interface Filter {
+export interface Filter<Label> {
   pattern: string;
   id: number;
+  /** What the broker attaches to the copies that it sends for this filter. */
+  label: Label;
 }
 
-export interface FilterWire {
+export interface FilterWire<Label> {
+  labelOf(pattern: string, id: number): Label;
   /** Resolves to the broker's reason if it refuses. */
-  subscribe(filter: Filter): Promise<string | undefined>;
-  unsubscribe(filter: Filter): Promise<unknown>;
-  /** Must turn false exactly where the broker's confirmation of `unsubscribe` lies among the incoming messages. */
-  isLive(filter: Filter): boolean;
+  subscribe(filter: Filter<Label>): Promise<string | undefined>;
+  /** `onAnswer` must run exactly where the broker's answer lies among the incoming messages. */
+  unsubscribe(filter: Filter<Label>, onAnswer: () => void): Promise<unknown>;
 }
 
 /** Requests in flight at once; MQTT can number only 65,535. */
@@ -29,21 +31,21 @@ async function inWindows<Item>(items: Item[], request: (item: Item) => Promise<u
  * of its own, so the message crosses the network once. Where copies still come, from patterns that partly overlap or
  * while one filter replaces another, `owner` picks the one that counts.
  */
-export class Filters {
-  readonly #wire: FilterWire;
+export class Filters<Label> {
+  readonly #wire: FilterWire<Label>;
   readonly #wanted = new TopicTrie<string>();
-  readonly #held = new TopicTrie<Filter>();
+  readonly #held = new TopicTrie<Filter<Label>>();
   #lastId = 0;
 
-  constructor(wire: FilterWire) {
+  constructor(wire: FilterWire<Label>) {
     this.#wire = wire;
   }
 
-  /** The oldest live filter that matches. */
-  owner(topic: string): Filter | undefined {
-    let owner: Filter | undefined;
+  /** The oldest filter that matches. */
+  owner(topic: string): Filter<Label> | undefined {
+    let owner: Filter<Label> | undefined;
     for (const filter of this.#held.match(topic)) {
-      if ((!owner || filter.id < owner.id) && this.#wire.isLive(filter)) owner = filter;
+      if (!owner || filter.id < owner.id) owner = filter;
     }
     return owner;
   }
@@ -60,7 +62,8 @@ export class Filters {
       const widest = [...new Set(candidates)].filter(p => !this.#held.get(p) && this.#wanted.match(p).length === 1);
       const failed: string[] = [];
       await inWindows(widest, async pattern => {
-        const filter = { pattern, id: ++this.#lastId };
+        const id = ++this.#lastId;
+        const filter = { pattern, id, label: this.#wire.labelOf(pattern, id) };
         this.#held.set(pattern, filter);
         const reason = await this.#wire.subscribe(filter);
         if (reason === undefined) {
@@ -75,10 +78,7 @@ export class Filters {
       candidates = failed.flatMap(pattern => this.#wanted.within(pattern));
     }
 
-    await inWindows([...retired], async filter => {
-      await this.#wire.unsubscribe(filter);
-      this.#held.delete(filter.pattern);
-    });
+    await inWindows([...retired], filter => this.#wire.unsubscribe(filter, () => this.#held.delete(filter.pattern)));
     return refused;
   }
 }

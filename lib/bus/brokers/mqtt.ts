@@ -17,7 +17,6 @@ const WRONG_VERSION: unknown[] = [1, 132];
 /** Names that a broker keeps for itself. It drops what is published there without a word. */
 const BROKERS_OWN = /^\$(SYS|share)(\/|$)/;
 
-const identifierOf = (filter: Filter): number => (filter.id % MAX_VARINT) + 1;
 const varintBytes = (value: number): number => (value < 2 ** 7 ? 1 : value < 2 ** 14 ? 2 : value < 2 ** 21 ? 3 : 4);
 
 /** Speaks MQTT 5, or 3.1.1 to a broker that knows no better. */
@@ -27,11 +26,10 @@ export class MqttConnection implements Connection {
   readonly #sink: Sink;
   readonly #prefix: string;
   readonly #id = `baton${randomBytes(9).toString('hex')}`;
-  readonly #ended = new WeakSet<Filter>();
-  readonly #filters = new Filters({
+  readonly #filters = new Filters<number>({
+    labelOf: (_, id) => (id % MAX_VARINT) + 1,
     subscribe: filter => this.#subscribe(filter),
-    unsubscribe: filter => this.#unsubscribe(this.#prefix + filter.pattern, () => this.#ended.add(filter)),
-    isLive: filter => !this.#ended.has(filter),
+    unsubscribe: (filter, onAnswer) => this.#unsubscribe(this.#prefix + filter.pattern, onAnswer),
   });
   #client!: Mqtt.MqttClient;
   #isVersion5 = true;
@@ -100,8 +98,7 @@ export class MqttConnection implements Connection {
     const topic = name.slice(this.#prefix.length);
     const ids = packet.properties?.subscriptionIdentifier;
     if (ids !== undefined) {
-      const owner = this.#filters.owner(topic);
-      const id = owner ? identifierOf(owner) : 0;
+      const id = this.#filters.owner(topic)?.label ?? 0;
       if (Array.isArray(ids) ? !ids.includes(id) : ids !== id) return;
     }
     this.#sink.message(topic, payload.toString());
@@ -116,10 +113,10 @@ export class MqttConnection implements Connection {
     }
   }
 
-  async #subscribe(filter: Filter): Promise<string | undefined> {
+  async #subscribe(filter: Filter<number>): Promise<string | undefined> {
     const name = this.#prefix + filter.pattern;
     if (name.startsWith('$share/')) return 'MQTT keeps $share for shared subscriptions';
-    const properties = this.#hasIdentifiers ? { subscriptionIdentifier: identifierOf(filter) } : undefined;
+    const properties = this.#hasIdentifiers ? { subscriptionIdentifier: filter.label } : undefined;
     try {
       await this.#reply(this.#client.subscribeAsync(name, { qos: 0, rh: 2, properties }));
       return undefined;
