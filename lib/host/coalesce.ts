@@ -52,9 +52,12 @@ function spell(value: unknown, seen: Map<object, number>): string {
   if (seen.has(value)) return `#${seen.get(value)}`;
   seen.set(value, seen.size);
   const list = (items: Iterable<unknown>): string => Array.from(items, item => spell(item, seen)).join();
-  if (Array.isArray(value)) return `[${list(value)}]`;
-  const type = (Object.getPrototypeOf(value) as object | null)?.constructor ?? Object;
-  if (type === Object) return `{${list(Object.entries(value).flat())}}`;
+  const prototype = Object.getPrototypeOf(value) as object | null;
+  if (prototype === Array.prototype) return `[${list(value as unknown[])}]`;
+  if (prototype === Object.prototype || prototype === null) {
+    return `{${list(Reflect.ownKeys(value).flatMap(key => [key, Reflect.get(value, key) as unknown]))}}`;
+  }
+  const type = prototype.constructor;
   if (type === Map || type === Set) return `${type.name}(${list(value as Iterable<unknown>)})`;
   if (type === Date) return `Date(${Number(value)})`;
   if (value instanceof RegExp || value instanceof URL) return `${type.name}(${JSON.stringify(String(value))})`;

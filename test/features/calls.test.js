@@ -209,11 +209,10 @@ describe('coalesced calls', () => {
 
   it('are not shared when an argument hides its state', async () => {
     const client = await group.clientAs('leader');
-    const calls = [() => 1, () => 2, new URLSearchParams('a'), new URLSearchParams('b')].map(v =>
-      client.shared('a', [v]),
-    );
+    const hiding = n => [() => n, new URLSearchParams(`a=${n}`), { [Symbol.for('gt')]: n }, Object.create({ n })];
+    const calls = [...hiding(1), ...hiding(2)].map(value => client.shared('a', [value]));
     await Promise.all([...calls, client.open('a')]);
-    assert.equal(await runs(client), 4);
+    assert.equal(await runs(client), 8);
   });
 
   it("are shared between processes, and outlive the first caller's death", async () => {
