@@ -43,10 +43,13 @@ export function wholeFlag(flags: Flags, name: string, least: number, most: numbe
   throw new UsageError(`--${name} must be a whole number from ${least} to ${most}, not "${String(given)}"`);
 }
 
-/** Lines in which the cells of `rows` are aligned: to the left, or to the right from the column `firstNumeric` on. */
-export function columns(rows: readonly (readonly string[])[], firstNumeric = Infinity): string[] {
+/** Lines in which the cells of `rows` are aligned. The last of each is left as it is, so it may be of any width. */
+export function columns(
+  rows: readonly (readonly string[])[],
+  pad: 'padEnd' | 'padStart' = 'padEnd',
+  gap = '  ',
+): string[] {
   const widths: number[] = [];
-  for (const row of rows) row.forEach((cell, at) => (widths[at] = Math.max(widths[at] ?? 0, cell.length)));
-  const pad = (cell: string, at: number): string => cell[at < firstNumeric ? 'padEnd' : 'padStart'](widths[at]!);
-  return rows.map(row => row.map(pad).join('  ').trimEnd());
+  for (const row of rows) row.slice(0, -1).forEach((cell, at) => (widths[at] = Math.max(widths[at] ?? 0, cell.length)));
+  return rows.map(row => row.map((cell, at) => cell[pad](widths[at] ?? 0)).join(gap));
 }

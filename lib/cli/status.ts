@@ -53,7 +53,9 @@ async function showOnce(query: Query, signal: AbortSignal): Promise<number> {
 function draw(lines: string[]): void {
   const room = Math.max(2, process.stdout.rows || Infinity);
   const shown = lines.length > room ? [...lines.slice(0, room - 1), `(${lines.length - room + 1} more lines)`] : lines;
-  process.stdout.write(`\x1b[H${shown.map(line => `\x1b[2K${line}`).join('\n')}\x1b[J`);
+  const width = process.stdout.columns || Infinity;
+  const clip = (line: string): string => (line.length > width ? `${line.slice(0, width - 1)}>` : line);
+  process.stdout.write(`\x1b[H${shown.map(line => `\x1b[2K${clip(line)}`).join('\n')}\x1b[J`);
 }
 
 async function watch(query: Query, signal: AbortSignal): Promise<number> {

@@ -18,8 +18,8 @@ export interface Report {
   unreachable: { port: number; pid: number | null; channel: string | null; reason: string; message: string }[];
 }
 
-const HEADINGS = ['CHANNEL', 'STATE', 'PORT', 'PID', 'FOLLOWERS', 'SUBS', 'IN FLIGHT', 'CALLS/S', 'QUEUED', 'STALLS'];
-const FIRST_NUMERIC = 2;
+/** The name comes last, where its length and its script cannot push the figures out of line. */
+const HEADINGS = ['PORT', 'PID', 'STATE', 'FOLLOWERS', 'SUBS', 'ACTIVE', 'CALLS/S', 'QUEUED', 'STALLS', 'CHANNEL'];
 
 function keyOf({ place, identity, status }: Sighting): string {
   return JSON.stringify([place.port, status.leaderPid, identity]);
@@ -58,12 +58,12 @@ function rowsOf(report: ChannelReport, allFollowers: boolean): (string | number)
   const { channel, state, port, leaderPid, followers, subscriptions, callsInFlight, callsPerSecond } = report;
   const load = [subscriptions, callsInFlight, callsPerSecond ?? '-', size(report.queuedBytes), report.stalls];
   return [
-    [channel, state, port, leaderPid ?? '?', followers.length, ...load],
+    [port, leaderPid ?? '?', state, followers.length, ...load, channel],
     ...followers
       .filter(follower => allFollowers || follower.stalled)
       .map(({ pid, stalled, subscriptions, callsInFlight, queuedBytes, stalls }) => {
-        const who = ['  follower', stalled ? 'stalled' : '', '', pid ?? '?', ''];
-        return [...who, subscriptions, callsInFlight, '', size(queuedBytes), stalls];
+        const who = ['', pid ?? '?', stalled ? 'stalled' : '', ''];
+        return [...who, subscriptions, callsInFlight, '', size(queuedBytes), stalls, '  follower'];
       }),
   ];
 }
@@ -71,5 +71,5 @@ function rowsOf(report: ChannelReport, allFollowers: boolean): (string | number)
 export function toTable({ channels }: Report, allFollowers: boolean): string[] {
   if (channels.length === 0) return [];
   const rows = channels.flatMap(channel => rowsOf(channel, allFollowers));
-  return columns([HEADINGS, ...rows.map(row => row.map(cell => plainText(String(cell))))], FIRST_NUMERIC);
+  return columns([HEADINGS, ...rows.map(row => row.map(cell => plainText(String(cell))))], 'padStart', ' ');
 }

@@ -26,7 +26,7 @@ const rowsOf = text =>
   text
     .trimEnd()
     .split('\n')
-    .map(line => line.trim().split(/ {2,}/));
+    .map(line => line.trim().split(/ +/));
 
 describe('baton', () => {
   const group = useGroup();
@@ -77,10 +77,10 @@ describe('baton', () => {
       const { code, stdout } = await status('--followers', '--port', group.port);
       assert.equal(code, 0);
       assert.deepEqual(rowsOf(stdout), [
-        ['CHANNEL', 'STATE', 'PORT', 'PID', 'FOLLOWERS', 'SUBS', 'IN FLIGHT', 'CALLS/S', 'QUEUED', 'STALLS'],
-        ['a', 'ready', group.port, process.pid, 1, 1, 1, 0, 0, 0].map(String),
-        ['follower', follower.pid, 1, 1, 0, 0].map(String),
-        ['b', 'ready', group.port, grantee.pid, 0, 0, 0, 0, 0, 0].map(String),
+        ['PORT', 'PID', 'STATE', 'FOLLOWERS', 'SUBS', 'ACTIVE', 'CALLS/S', 'QUEUED', 'STALLS', 'CHANNEL'],
+        [group.port, process.pid, 'ready', 1, 1, 1, 0, 0, 0, 'a'].map(String),
+        [follower.pid, 1, 1, 0, 0, 'follower'].map(String),
+        [group.port, grantee.pid, 'ready', 0, 0, 0, 0, 0, 0, 'b'].map(String),
       ]);
       const names = async (...args) =>
         JSON.parse((await status('--json', ...args)).stdout).channels.map(c => c.channel);
@@ -99,7 +99,7 @@ describe('baton', () => {
       const [{ callsPerSecond, queuedBytes, stalls }] = JSON.parse(json.stdout).channels;
       assert.ok(callsPerSecond > 0 && callsPerSecond < 2000, `${callsPerSecond} calls a second`);
       assert.ok(queuedBytes > 1 << 20 && stalls >= 1);
-      assert.match(table.stdout, new RegExp(`follower +stalled +${follower.pid} .* \\d+\\.\\dM +\\d+\n`));
+      assert.match(table.stdout, new RegExp(`${follower.pid} stalled .* \\d+\\.\\dM +\\d+ +follower\n`));
     });
 
     it('reports a paused leader, and still shows the others', async () => {
@@ -107,7 +107,7 @@ describe('baton', () => {
       await group.client({ name: 'b' });
       paused.pause();
       const { code, stdout, stderr } = await status();
-      assert.deepEqual([code, rowsOf(stdout)[1][0]], [1, 'b']);
+      assert.deepEqual([code, rowsOf(stdout)[1].at(-1)], [1, 'b']);
       assert.match(stderr, new RegExp(`pid ${paused.pid} on port ${group.port} .*paused or busy`));
     });
 
@@ -146,7 +146,7 @@ describe('baton', () => {
       const name = 'a\x1b[2J\n\x9b\u202e';
       await group.client({ name });
       const [table, json] = await Promise.all([status(), status('--json')]);
-      assert.equal(rowsOf(table.stdout)[1][0], 'a\\u001b[2J\\u000a\\u009b\\u202e');
+      assert.equal(rowsOf(table.stdout)[1].at(-1), 'a\\u001b[2J\\u000a\\u009b\\u202e');
       assert.match(json.stdout, /^[ -~]+\n$/);
       assert.equal(JSON.parse(json.stdout).channels[0].channel, name);
     });
@@ -172,6 +172,19 @@ describe('baton', () => {
       }
       assert.equal((await watch.done).code, 0);
       for (const line of watch.stdout.trimEnd().split('\n')) assert.ok(JSON.parse(line).channels);
+    });
+
+    it('restores a terminal after watching on its second screen', async () => {
+      await group.client();
+      const terminal = path.join(__dirname, '../fixtures/features/small_terminal.js');
+      const watch = start(['status', '-w', '--interval', 10], {
+        NODE_OPTIONS: `--require "${terminal}"`,
+        TERM: 'xterm',
+      });
+      await until(() => watch.stdout.includes('ready')).finally(() => watch.child.kill('SIGTERM'));
+      const { code, stdout } = await watch.done;
+      assert.ok(code === 0 && stdout.startsWith('\x1b[?1049h') && stdout.endsWith('\x1b[?25h\x1b[?1049l'));
+      assert.match(stdout, /K PORT .{43}>\n/);
     });
 
     it('stops watching quietly when its reader leaves', async () => {
