@@ -116,19 +116,21 @@ export class Host {
     this.#calls++;
     const callback = method.callback && kind === Kind.Call;
     const { trace, site } = this.#spec;
+    let job = caller;
     try {
       const shared = method.coalesce && kind === Kind.Call ? this.#coalescer.share(caller, method, args) : caller;
       if (shared === undefined) return;
-      if (carrier === undefined || trace === undefined) return invoke(real, name, args, callback, pump ?? shared);
+      job = shared;
+      if (carrier === undefined || trace === undefined) return invoke(real, name, args, callback, pump ?? job);
       const run = (): Promise<unknown> => {
-        const outcome = shared.outcome();
-        invoke(real, name, args, callback, pump ?? shared);
+        const outcome = job.outcome();
+        invoke(real, name, args, callback, pump ?? job);
         return outcome;
       };
       // A hook may return that promise, or one made from it.
       Promise.resolve(trace.restore(carrier, run, { channel: site.channel, method: name })).catch(() => {});
     } catch (error) {
-      caller.reject(error);
+      job.reject(error);
     }
   }
 

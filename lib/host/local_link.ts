@@ -1,6 +1,7 @@
 import type { Codec } from '../protocol/codec.js';
 import type { Encoded } from '../protocol/encoded.js';
 import type { Inbox, Link, Method, Request } from '../protocol/link.js';
+import { detached } from '../time.js';
 import type { Attachment, Peer } from './attachment.js';
 import type { Host } from './host.js';
 
@@ -70,7 +71,7 @@ export class LocalLink implements Link, Peer {
   }
 
   reject(id: number, error: unknown): void {
-    if (id === 0) this.#inbox.error(error);
+    if (id === 0) detached(() => this.#inbox.error(error));
     else this.#inbox.reject(id, error);
   }
 
@@ -93,7 +94,8 @@ export class LocalLink implements Link, Peer {
   }
 
   event(name: string | symbol, args: unknown[]): void {
-    this.#inbox.event(name, args);
+    // It may be emitted during one client's call, and is heard by all.
+    detached(() => this.#inbox.event(name, args));
   }
 
   gap(): void {}
