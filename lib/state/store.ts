@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { ClusterError } from '../errors.js';
+import { handlesClosed } from '../time.js';
 import { Collection, type Unfinished } from './documents/collection.js';
 import { type DocumentRequest, DocumentsMachine } from './documents/machine.js';
 import type { DocumentKind } from './documents/rules.js';
@@ -108,6 +109,7 @@ export class Store<Kinds = DocumentKinds> extends EventEmitter<StoreEvents> {
   async close(): Promise<void> {
     await this.#session.close(Promise.all([...this.#unfinished].map(channel => channel.drain())));
     for (const channel of this.#unfinished) channel.abandon(closed());
+    await handlesClosed();
   }
 }
 

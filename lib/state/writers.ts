@@ -19,11 +19,11 @@ export type SavedWriters = [horizon: number, histories: [string, History][]];
 const MAX_NOTES = 1024;
 const MAX_AGE = 24 * 3600 * 1000;
 
-export function checkOrigin({ writer, seq, at = Date.now() }: Origin): Required<Origin> {
-  if (typeof writer !== 'string' || writer.length > 200 || !Number.isSafeInteger(seq) || seq < 1 || !(at >= 0)) {
+export function checkOrigin({ writer, seq, at }: Origin): Origin {
+  if (typeof writer !== 'string' || writer.length > 200 || !Number.isSafeInteger(seq) || seq < 1 || !((at ?? 0) >= 0)) {
     throw new ClusterError('BAD_ARGUMENT', 'an origin needs a writer of at most 200 characters and a seq from 1 up');
   }
-  return { writer, seq, at: Math.min(at, Date.now()) };
+  return { writer, seq, at: at === undefined ? at : Math.min(at, Date.now()) };
 }
 
 /** What each recent writer has had applied. The least recent are forgotten, past `limit` or after a day. */
@@ -46,7 +46,7 @@ export class Writers {
   }
 
   /** Undefined for a new change; for a repeat, its outcome, or the error to answer it with. */
-  recall(writer: string, seq: number, at: number): string | ClusterError | undefined {
+  recall(writer: string, seq: number, at = Infinity): string | ClusterError | undefined {
     const history = this.#histories.get(writer);
     if (history ? seq > history[0] : at > this.#horizon) return undefined;
     if (!history || seq <= history[2]) {

@@ -12,7 +12,7 @@ export interface Proposal<State, Spec> {
   make: (state: State) => Spec | undefined;
   events: readonly DocumentEvent[];
   permission: Permission<State, Spec>;
-  origin?: Required<Origin>;
+  origin?: Origin;
   tag?: unknown;
 }
 
@@ -181,7 +181,7 @@ export class Channel<State, Spec> {
           const next = decide(this.#kind, permission, state, spec, events);
           const patch = diff(state as Json, next) ?? null;
           const step: Step = origin
-            ? [patch, spec, events, origin.writer, origin.seq, origin.at]
+            ? [patch, spec, events, origin.writer, origin.seq, Date.now()]
             : [patch, spec, events];
           const text = checkSize(JSON.stringify(step));
           if (size > 0 && size + text.length > MAX_ROUND_SIZE) break;

@@ -28,7 +28,7 @@ export class SharedDocument<State, Spec> extends EventEmitter<DocumentEvents<Sta
     const writer = newId();
     const replica = (this.#replica = new OptimisticDocument(reducer, channel.mirror.state, {
       send: ({ seq, spec, events }) => {
-        const origin = { writer, seq, at: Date.now() };
+        const origin = { writer, seq };
         channel.propose({ make: () => spec, events, permission, origin }).then(
           () => replica.settle(seq),
           (error: unknown) => replica.settle(seq, error),

@@ -45,8 +45,8 @@ interface Stored {
 type DocumentRecord = number | [kind: string, id: string, Omit<Stored, 'writers'>, SavedWriters];
 
 export const MAX_DOCUMENT_WRITERS = 1000;
-/** How long the first in line has the document to itself. */
-export const TURN = 100;
+/** How long the first in line has the document to itself. Replaying a log depends on it. */
+export const TURN = 200;
 
 export function noSuchDocument(kind: string, id: string): ClusterError {
   return new ClusterError('NO_SUCH_DOCUMENT', `there is no document "${id}" in ${kind}`);

@@ -123,7 +123,7 @@ export class Log {
     if (this.#ended) return;
     this.#user.adopt(state);
     for (const { writer, seq } of this.#submitted.values()) {
-      const answer = state.writers.recall(writer, seq, Infinity);
+      const answer = state.writers.recall(writer, seq);
       if (answer !== undefined) this.#answer(writer, seq, answer);
     }
   }

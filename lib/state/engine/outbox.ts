@@ -1,4 +1,5 @@
 import { ClusterError, codeOf } from '../../errors.js';
+import { periodFor, Ticker } from '../../time.js';
 
 interface Call {
   send(): Promise<unknown>;
@@ -26,7 +27,9 @@ export class Outbox {
   #flowing = false;
   #inFlight = 0;
   #whenQuiet: (() => void)[] = [];
-  #timer: NodeJS.Timeout | undefined;
+  /** Time as the ticker counts it, which leaves out this process's own pauses. */
+  #now = 0;
+  readonly #ticker = new Ticker(elapsed => this.#expire(elapsed));
   #closed: Error | undefined;
 
   /** `interrupted` is called when a call's failure shows that the peer must attach again. */
@@ -42,10 +45,11 @@ export class Outbox {
       if (this.#size + size > MAX_BACKLOG) {
         throw new ClusterError('BACKLOG_FULL', `${MAX_BACKLOG} bytes of changes are unconfirmed: await some first`);
       }
-      const call: Call = { send, repeatable, size, deadline: performance.now() + this.#timeout, resolve, reject };
+      this.#ticker.period = periodFor(this.#timeout, 500);
+      const deadline = this.#now + this.#ticker.period + this.#timeout;
+      const call: Call = { send, repeatable, size, deadline, resolve, reject };
       this.#size += size;
       this.#calls.add(call);
-      this.#timer ??= setInterval(() => this.#expire(), Math.min(this.#timeout / 4, 1000));
       if (this.#flowing) this.#send(call);
     });
   }
@@ -83,7 +87,7 @@ export class Outbox {
   close(error: Error): void {
     this.seal(error);
     this.rejectAll(error);
-    clearInterval(this.#timer);
+    this.#ticker.period = Infinity;
   }
 
   #send(call: Call): void {
@@ -113,14 +117,12 @@ export class Outbox {
     return true;
   }
 
-  #expire(): void {
-    const now = performance.now();
+  #expire(elapsed: number): void {
+    const now = (this.#now += elapsed);
     for (const call of this.#calls) {
       if (call.deadline <= now && this.#remove(call)) call.reject(this.#unconfirmed(this.trouble));
     }
-    if (this.#calls.size > 0) return;
-    clearInterval(this.#timer);
-    this.#timer = undefined;
+    if (this.#calls.size === 0) this.#ticker.period = Infinity;
   }
 
   #unconfirmed(cause: unknown): ClusterError {

@@ -42,7 +42,7 @@ export class Writer {
   }
 
   /** `command` is JSON text. With an `origin` it travels alone, under that writer's number instead of ours. */
-  write(machine: string, command: string, origin?: Required<Origin>): Promise<unknown> {
+  write(machine: string, command: string, origin?: Origin): Promise<unknown> {
     return new Promise((resolve, reject) => {
       const text = `"${machine}",${command}`;
       if (origin) {
@@ -63,13 +63,13 @@ export class Writer {
     this.#commands = '';
     this.#settlers = [];
     this.#unanswered.add(seq);
-    void this.#send({ writer: this.#id, seq, at: Date.now() }, this.#heard, commands, settlers).then(() => {
+    void this.#send({ writer: this.#id, seq }, this.#heard, commands, settlers).then(() => {
       this.#unanswered.delete(seq);
       while (this.#heard < this.#seq && !this.#unanswered.has(this.#heard + 1)) this.#heard++;
     });
   }
 
-  #send({ writer, seq, at }: Required<Origin>, heard: number, commands: string, settlers: Settler[]): Promise<void> {
+  #send({ writer, seq, at = Date.now() }: Origin, heard: number, commands: string, settlers: Settler[]): Promise<void> {
     const text = `[${JSON.stringify(writer)},${seq},${at},${heard},"${this.#id}",[${commands}]]`;
     return this.#submit(writer, seq, text).then(
       outcomes => settle(settlers, outcomes),

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { open, rename, rm } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
 import type * as Lmdb from 'lmdb' with { 'resolution-mode': 'require' };
 import { ClusterError, codeOf, messageOf } from '../../errors.js';
@@ -69,6 +70,12 @@ class LmdbStorage implements Storage {
     if (versions[0] !== this.#head || versions[1] !== this.#snapshot.position) {
       throw damaged(this.#file, 'a record has the wrong version');
     }
+  }
+
+  /** LMDB lists the live processes that have read the file. Only a leader does. */
+  hasRival(): boolean {
+    this.#db.readerCheck();
+    return [...this.#db.readerList().matchAll(/^\s*(\d+) /gm)].some(([, pid]) => Number(pid) !== process.pid);
   }
 
   async snapshot(): Promise<Snapshot> {
@@ -143,10 +150,13 @@ class LmdbStorage implements Storage {
       const cause: unknown = (await error.commitError?.catch((reason: unknown) => reason)) ?? error;
       throw failed(this.#file, cause);
     });
-    if (done) return;
-    const advice = 'all that open it must share a loopback interface and their cluster options';
-    throw new ClusterError('STORE_CONFLICT', `another leader is writing to ${this.#file}: ${advice}`);
+    if (!done) throw conflict(this.#file);
   }
+}
+
+function conflict(file: string): ClusterError {
+  const advice = 'all that open it must share a loopback interface and their cluster options';
+  return new ClusterError('STORE_CONFLICT', `another leader has ${file} open: ${advice}`);
 }
 
 function damaged(file: string, detail: string): ClusterError {
@@ -178,6 +188,8 @@ export async function openLmdb(file: string): Promise<Storage> {
     const damage = findDamage(file);
     if (damage) throw damaged(file, damage);
     storage = new LmdbStorage(file);
+    // A leader that has just been killed may free its port a moment before its files.
+    for (let tries = 0; storage.hasRival(); await sleep(10)) if (++tries > 20) throw conflict(file);
     storage.open();
     return storage;
   } catch (error) {

@@ -23,7 +23,6 @@ export class Tree {
   #own: TreeReplica | undefined;
   readonly #expand = (key: string): string => expandKey(key, this.#name);
 
-  /** @internal */
   constructor(session: Session, guest = false) {
     this.#session = session;
     this.#name = guest ? undefined : session.name;
