@@ -28,7 +28,10 @@ export interface StoreEvents {
 
 type CollectionOf<Kind> = Kind extends DocumentKind<infer State, infer Spec> ? Collection<State, Spec> : never;
 
-const machines: Machines = { tree: context => new TreeMachine(context), documents: () => new DocumentsMachine() };
+export const machines: Machines = {
+  tree: context => new TreeMachine(context),
+  documents: () => new DocumentsMachine(),
+};
 
 export class Store<Kinds = DocumentKinds> extends EventEmitter<StoreEvents> {
   readonly tree: Tree;

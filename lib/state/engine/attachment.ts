@@ -7,6 +7,7 @@ export type News =
   | ['letter', Letter]
   | ['left', peer: string]
   | ['reachable', boolean]
+  | ['witness', string]
   /** Attach again: the peer's feeds have ended, or it has been removed from the registry. */
   | ['again']
   | ['error', unknown];

@@ -14,6 +14,7 @@ export interface EngineSetup {
   open: OpenStorage;
   machines: Machines;
   grace: number;
+  timeout: number;
 }
 
 /** 'now' runs on arrival, 'ordered' after the caller's earlier writes, and 'fresh' after those of other hosts too. */
@@ -41,13 +42,14 @@ export class Engine {
   #sweeper: NodeJS.Timeout | undefined;
   #reachable = true;
   #hasMetPeer = false;
+  #witness: string | undefined;
   #failure: Error | undefined;
 
-  constructor({ open, machines, grace }: EngineSetup) {
+  constructor({ open, machines, grace, timeout }: EngineSetup) {
     this.grace = grace;
     this.#machines = machines;
     this.#roster = new Roster(this);
-    this.#started = this.#start(open);
+    this.#started = this.#start(open, timeout);
   }
 
   get link(): HostLink | undefined {
@@ -69,7 +71,13 @@ export class Engine {
     if (this.peers.get(id)) this.remove(id, this.host);
   }
 
-  async attach(self: Omit<Peer, 'host'>, restorations: Restoration[], returning: boolean): Promise<void> {
+  async attach(
+    self: Omit<Peer, 'host'>,
+    restorations: Restoration[],
+    returning: boolean,
+    witness?: string,
+  ): Promise<void> {
+    if (witness && !this.#failure) await this.link?.verify(witness);
     const attachment = this.#roster.attachments.get(self.id);
     if (this.#failure) throw this.#failure;
     if (!attachment) throw notAttached();
@@ -81,6 +89,7 @@ export class Engine {
       await this.#join(attachment, ['join', { ...self, host: this.host }, restorations]);
     }
     attachment.caller = { id: self.id, name: self.name };
+    if (this.#witness) attachment.tell('witness', this.#witness);
     attachment.tell('reachable', this.#reachable);
     this.#roster.release(self.id);
   }
@@ -142,9 +151,16 @@ export class Engine {
     this.#writer.flush();
   }
 
-  async #start(open: OpenStorage): Promise<void> {
+  async #start(open: OpenStorage, timeout: number): Promise<void> {
     this.#storage = await open({
       host: this.host,
+      timeout,
+      witnessed: witness => {
+        this.#witness = witness;
+        for (const attachment of this.#roster.attachments.values()) {
+          if (attachment.caller) attachment.tell('witness', witness);
+        }
+      },
       relayed: message => this.#relayed(message as Relayed),
       reachable: yes => {
         this.#reachable = yes;

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { ClusterError } from '../../errors.js';
+import { ClusterError, codeOf } from '../../errors.js';
 import type { Storage } from '../storage/storage.js';
 import type { State } from './state.js';
 import type { Request } from './writer.js';
@@ -94,10 +94,13 @@ export class Log {
       let size = 0;
       const last = this.#unsent.findIndex(({ text }) => (size += text.length) >= ENTRY_SIZE);
       const batch = this.#unsent.splice(0, last + 1 || Infinity);
+      const behind = this.#unsent.length;
       try {
         await this.#storage.append(`[${Date.now()},${batch.map(({ text }) => text).join()}]`);
       } catch (error) {
-        for (const { writer, seq } of batch) this.#answer(writer, seq, error as Error);
+        // What was already in line has waited out the storage's whole timeout too.
+        const expired = codeOf(error) === 'UNCONFIRMED' ? this.#unsent.splice(0, behind) : [];
+        for (const { writer, seq } of batch.concat(expired)) this.#answer(writer, seq, error as Error);
       }
     }
     this.#appending = undefined;

@@ -19,7 +19,7 @@ export function placeOfProcess(): string {
   return `${hostname()} ${existsSync(PID_NAMESPACE) ? readlinkSync(PID_NAMESPACE) : ''}`;
 }
 
-function hasExited(pid: number): boolean {
+export function hasExited(pid: number): boolean {
   try {
     return !process.kill(pid, 0);
   } catch (error) {
@@ -59,7 +59,8 @@ export class Roster {
     const attachment = this.attachments.get(id);
     if (attachment?.caller) return attachment.tell('letter', letter);
     const peer = this.#user.peers.get(id);
-    if (peer && this.#isElsewhere(peer)) return this.#user.link?.relay(['letter', id, letter], peer.host);
+    if (peer && this.#canRelayTo(peer) && !this.#held.has(id))
+      return this.#user.link?.relay(['letter', id, letter], peer.host);
     if (!peer && !attachment && !this.#user.recovering) throw noSuchPeer(id);
     const copy = serialize(letter);
     if (this.#heldSize + copy.length > MAX_HELD_SIZE) {
@@ -122,14 +123,21 @@ export class Roster {
       this.#absent.set(peer.id, absence);
     }
     if (this.#user.recovering) return;
-    for (const id of this.#held.keys()) if (!this.#user.peers.get(id) && !this.attachments.has(id)) this.release(id);
+    for (const id of this.#held.keys()) {
+      const peer = this.#user.peers.get(id);
+      if (peer ? this.#canRelayTo(peer) : !this.attachments.has(id)) this.release(id);
+    }
   }
 
   #isElsewhere({ host }: Peer): boolean {
     return host !== this.#user.host && this.#user.link?.isAlive(host) === true;
   }
 
-  #isKnownDead({ place, pid }: Peer): boolean {
-    return !this.#user.link && place === this.#place && hasExited(pid);
+  #canRelayTo(peer: Peer): boolean {
+    return this.#isElsewhere(peer) && this.#user.link!.hears(peer.host);
+  }
+
+  #isKnownDead({ place, pid, host }: Peer): boolean {
+    return (this.#user.link?.wasHere(host) ?? true) && place === this.#place && hasExited(pid);
   }
 }

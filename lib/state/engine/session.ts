@@ -66,6 +66,7 @@ export class Session extends EventEmitter<SessionEvents> {
   /** Counts the times that the link broke, so that an attempt to attach can tell that it is out of date. */
   #breaks = 0;
   #hasLeader = false;
+  #witness: string | undefined;
   #reachable = false;
   #closing: Promise<void> | undefined;
 
@@ -90,7 +91,7 @@ export class Session extends EventEmitter<SessionEvents> {
     this.timeout = checkDelay('timeout', timeout);
     this.#data = frozenCopy(options.data ?? null, "a peer's data");
     const client = (this.#client = connect(
-      { open, machines, grace: checkDelay('grace', grace) },
+      { open, machines, grace: checkDelay('grace', grace), timeout },
       { name: space, responseTimeout: timeout, maxWaitTime: timeout, ...election, ...options.cluster },
     ));
     const outbox = (this.#outbox = new Outbox(timeout, () => void this.#attach()));
@@ -240,7 +241,7 @@ export class Session extends EventEmitter<SessionEvents> {
     try {
       const self = { id: this.id, name: this.name, pid: process.pid, place: placeOfProcess(), data: this.#data };
       const restorations = this.restorers.flatMap(restorer => restorer());
-      await this.#client.attach(self, restorations, this.#phase === 'open');
+      await this.#client.attach(self, restorations, this.#phase === 'open', this.#witness);
     } catch (error) {
       if (isCurrent()) this.#attachFailed(error, isCurrent);
       return;
@@ -270,6 +271,8 @@ export class Session extends EventEmitter<SessionEvents> {
         return this.#mailroom.peerLeft(news[1]);
       case 'reachable':
         return this.#setReachable(news[1]);
+      case 'witness':
+        return void (this.#witness = news[1]);
       case 'again':
         return void (this.#closing ?? this.#attach());
       case 'error':

@@ -73,10 +73,13 @@ function walk(fd: number): void {
 export function findDamage(file: string): string | undefined {
   if (endianness() !== 'LE' || !process.arch.endsWith('64')) return undefined;
   const fd = openSync(file, 'r');
+  const { mtimeMs } = fstatSync(fd);
   try {
     walk(fd);
     return undefined;
   } catch (error) {
+    // Pages move under a backup while a leader writes, and that leader has checked the file.
+    if (fstatSync(fd).mtimeMs !== mtimeMs) return undefined;
     if (error instanceof RangeError) return 'code' in error ? 'a pointer leads out of its page' : error.message;
     throw error;
   } finally {

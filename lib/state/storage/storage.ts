@@ -38,18 +38,31 @@ export interface Storage {
 export interface HostLink {
   /** Whether that leader's lease still runs. Say yes when in doubt: after a no, its peers are removed. */
   isAlive(host: string): boolean;
-  /** At most once and in order, to one leader or, without `host`, to all the others. Copy `message` before returning. */
+  /** Whether that leader ran on this machine, so that the pids of its peers mean something here. */
+  wasHere(host: string): boolean;
+  /** Whether a relay to that leader is likely to arrive now. */
+  hears(host: string): boolean;
+  /**
+   * At most once and in order, to one leader or, without `host`, to all the others. Copy `message` before returning.
+   * What one leader is known not to have got comes back through `relayed`.
+   */
   relay(message: unknown, host?: string): void;
+  /** Rejects unless the storage still has what an earlier leader gave to `witnessed`. */
+  verify(witness: string): Promise<void>;
 }
 
 /** What an engine gives to the storage that it opens. */
 export interface StorageUser {
   /** This leader's id, which no other has had. */
   readonly host: string;
+  /** How long an append may wait for the storage. */
+  readonly timeout: number;
   /** A message from another leader's `relay`. */
   relayed(message: unknown): void;
   /** Whether the storage can be reached; while it cannot, replicas are marked stale. */
   reachable(yes: boolean): void;
+  /** How far the log had got. Peers keep this, so that data lost during a failover is still missed. */
+  witnessed(witness: string): void;
 }
 
 export type OpenStorage = (user: StorageUser) => Promise<Storage>;
