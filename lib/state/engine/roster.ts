@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import { existsSync, readlinkSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { serialize, deserialize } from 'node:v8';
@@ -16,7 +17,8 @@ const PID_NAMESPACE = '/proc/self/ns/pid';
 
 /** Two processes with the same place can see each other's pids. */
 export function placeOfProcess(): string {
-  return `${hostname()} ${existsSync(PID_NAMESPACE) ? readlinkSync(PID_NAMESPACE) : ''}`;
+  const namespace = existsSync(PID_NAMESPACE) ? readlinkSync(PID_NAMESPACE) : '';
+  return hash('sha256', `${hostname()} ${namespace}`).slice(0, 16);
 }
 
 export function hasExited(pid: number): boolean {

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { open, rename, rm } from 'node:fs/promises';
+import { open, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -72,10 +72,19 @@ class LmdbStorage implements Storage {
     }
   }
 
-  /** LMDB lists the live processes that have read the file. Only a leader does. */
-  hasRival(): boolean {
-    this.#db.readerCheck();
-    return [...this.#db.readerList().matchAll(/^\s*(\d+) /gm)].some(([, pid]) => Number(pid) !== process.pid);
+  /** Turns away a leader that has not met the running one. LMDB's list of live readers shows if the last is gone. */
+  async lead(): Promise<void> {
+    const note = `${this.#file}-leader`;
+    const last = Number(await readFile(note, 'utf8').catch(() => 0));
+    const isLive = (): boolean => {
+      this.#db.readerCheck();
+      return last !== process.pid && new RegExp(`^ *${last} `, 'm').test(this.#db.readerList());
+    };
+    // One that has just been killed may free its port a moment before its files.
+    for (let tries = 0; isLive(); await sleep(10)) if (++tries > 20) throw conflict(this.#file);
+    // On a full disk there is no note, and a second leader is found out only when it has written.
+    await writeFile(note, String(process.pid)).catch(() => {});
+    this.#db.resetReadTxn();
   }
 
   async snapshot(): Promise<Snapshot> {
@@ -181,15 +190,15 @@ async function create(file: string): Promise<void> {
   await folder.sync().finally(() => folder.close());
 }
 
-export async function openLmdb(file: string): Promise<Storage> {
+/** `beside` is for reading while a leader may be running. */
+export async function openLmdb(file: string, { beside = false } = {}): Promise<Storage> {
   let storage: LmdbStorage | undefined;
   try {
     if (!existsSync(file)) await create(file);
     const damage = findDamage(file);
     if (damage) throw damaged(file, damage);
     storage = new LmdbStorage(file);
-    // A leader that has just been killed may free its port a moment before its files.
-    for (let tries = 0; storage.hasRival(); await sleep(10)) if (++tries > 20) throw conflict(file);
+    if (!beside) await storage.lead();
     storage.open();
     return storage;
   } catch (error) {
