@@ -15,8 +15,8 @@ const LAYERS = [
   ['api_client_base'],
   ['index'],
   ['bus', 'state'],
-  ['mesh'],
-  ['gateway', 'browser'],
+  ['mesh', 'browser'],
+  ['gateway'],
   ['cli'],
 ];
 const CORE = ['protocol', 'transport', 'host', 'leader', 'follower', 'client'];
