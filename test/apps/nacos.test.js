@@ -2,7 +2,7 @@ const assert = require('node:assert/strict');
 const { startNacos } = require('../fixtures/nacos/server');
 const { bareEnv, install } = require('../support/install');
 const { until } = require('../support/until');
-const { puppet } = require('./puppet');
+const { Puppet } = require('./puppet');
 
 describe('nacos-config 2.6.3 on the packed build', () => {
   const [dataId, group] = ['shop.properties', 'DEFAULT_GROUP'];
@@ -10,7 +10,8 @@ describe('nacos-config 2.6.3 on the packed build', () => {
   let project, nacos, leader, follower;
 
   async function startClient(server) {
-    const client = puppet(require.resolve('../fixtures/nacos/client'), [server.address], {
+    const client = new Puppet(require.resolve('../fixtures/nacos/client'), {
+      args: [server.address],
       cwd: project,
       env: bareEnv(project),
     });

@@ -5,7 +5,7 @@ const { freePort } = require('../support/ports');
 const { need, startRedis } = require('../support/servers');
 const { until } = require('../support/until');
 const { runNode } = require('./example');
-const { puppet } = require('./puppet');
+const { Puppet } = require('./puppet');
 
 describe('a shared Redis client', () => {
   let server, observer;
@@ -33,7 +33,7 @@ describe('a shared Redis client', () => {
 
   async function startWorkers() {
     const args = [server.port, await freePort()];
-    workers = Array.from({ length: 4 }, () => puppet(require.resolve('../fixtures/redis/worker'), args));
+    workers = Array.from({ length: 4 }, () => new Puppet(require.resolve('../fixtures/redis/worker'), { args }));
   }
 
   /** Waits until all of `group` follow one of `group`, and returns that one first. */

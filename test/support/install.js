@@ -66,7 +66,10 @@ async function install(name, dependencies, clusterClient) {
 
 /** An environment with none of the user's proxies, credentials or settings, whose home and temp folder is `folder`. */
 function bareEnv(folder, more = {}) {
-  return { PATH: process.env.PATH, HOME: folder, TMPDIR: folder, ...more };
+  // Unset by name, so that it also holds where it is laid over process.env.
+  const unset = Object.fromEntries(Object.keys(process.env).map(name => [name, undefined]));
+  const { PATH, NODE_V8_COVERAGE } = process.env;
+  return { ...unset, PATH, NODE_V8_COVERAGE, HOME: folder, TMPDIR: folder, ...more };
 }
 
 module.exports = { scratch, tarball, install, bareEnv };

@@ -5,7 +5,7 @@ const fs = require('node:fs');
 const { createRequire } = require('node:module');
 const path = require('node:path');
 const { isDeepStrictEqual, promisify } = require('node:util');
-const { puppet } = require('../apps/puppet');
+const { Puppet } = require('../apps/puppet');
 const { bareEnv, install, scratch } = require('../support/install');
 const { freePort } = require('../support/ports');
 const { startServer } = require('../support/servers');
@@ -62,7 +62,7 @@ describe('a real ZooKeeper, with the packed build as cluster-client', () => {
     const args = [kind, server.address, await freePort()];
     while (members.length < 3) {
       members.push(
-        puppet(require.resolve('../fixtures/zookeeper/member'), args, { cwd: project, env: bareEnv(project) }),
+        new Puppet(require.resolve('../fixtures/zookeeper/member'), { args, cwd: project, env: bareEnv(project) }),
       );
       await members.at(-1).call('ready');
     }
