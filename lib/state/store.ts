@@ -22,6 +22,7 @@ export interface StoreOptions<Kinds = DocumentKinds> extends ConnectionOptions {
 
 export interface StoreEvents {
   stale: [stale: boolean];
+  close: [];
   /** Trouble in the background. With no listener it is a process warning. */
   error: [error: unknown];
 }
@@ -38,6 +39,7 @@ export class Store<Kinds = DocumentKinds> extends EventEmitter<StoreEvents> {
   readonly #session: Session;
   readonly #collections = new Map<string, Collection<unknown, unknown>>();
   readonly #unfinished = new Set<Unfinished>();
+  #closing: Promise<void> | undefined;
 
   constructor(session: Session, kinds: DocumentKinds) {
     super();
@@ -109,10 +111,15 @@ export class Store<Kinds = DocumentKinds> extends EventEmitter<StoreEvents> {
   }
 
   /** Waits a few seconds at most for the changes made so far. Every one has settled when this resolves. */
-  async close(): Promise<void> {
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
     await this.#session.close(Promise.all([...this.#unfinished].map(channel => channel.drain())));
     for (const channel of this.#unfinished) channel.abandon(closed());
     await handlesClosed();
+    this.emit('close');
   }
 }
 

@@ -5,7 +5,7 @@ const { setTimeout: sleep } = require('node:timers/promises');
 const { openStore } = require('cluster-baton/state');
 const { Child } = require('../support/processes');
 const { until } = require('../support/until');
-const { boards, filePlace } = require('./support');
+const { boards, byText, filePlace } = require('./support');
 
 const WORKERS = 4;
 const digest = value => createHash('sha256').update(JSON.stringify(value)).digest('hex');
@@ -82,9 +82,9 @@ async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = 
     const read = async store => [await store.tree.entries('chaos'), await store.documents('boards').get('chaos')];
     let state;
     try {
-      const names = workers.map(({ name }) => name).sort();
+      const names = workers.map(({ name }) => name).sort(byText);
       await until(
-        async () => (await judge.tree.get('chaos/workers')).sort().join() === names.join(),
+        async () => (await judge.tree.get('chaos/workers')).sort(byText).join() === names.join(),
         'the dead to be unlinked',
       );
       state = await read(judge);

@@ -6,6 +6,7 @@ const { context } = require('json-immutability-helper');
 const listCommands = require('json-immutability-helper/commands/list');
 const { Child } = require('../support/processes');
 
+const byText = (a, b) => (a < b ? -1 : 1);
 const reducer = context.with(listCommands);
 const boards = {
   reducer,
@@ -27,7 +28,7 @@ function startPeer(options) {
 }
 
 /** Gives each test of the enclosing `describe` a new place, and closes whatever was opened there. */
-function usePlace(newPlace = filePlace) {
+function usePlace(newPlace = async () => filePlace()) {
   let stores;
   let children;
   const here = {
@@ -56,4 +57,4 @@ function usePlace(newPlace = filePlace) {
   return here;
 }
 
-module.exports = { boards, filePlace, reducer, startPeer, usePlace };
+module.exports = { boards, byText, filePlace, reducer, startPeer, usePlace };

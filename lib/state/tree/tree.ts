@@ -1,4 +1,4 @@
-import { ClusterError, codeOf } from '../../errors.js';
+import { ClusterError } from '../../errors.js';
 import type { Feed } from '../engine/feeds.js';
 import type { Restoration } from '../engine/peers.js';
 import type { Session } from '../engine/session.js';
@@ -10,9 +10,10 @@ import type { Found, TreeCommand, TreeRequest, TreeTopic } from './machine.js';
 import { checkOperation, type Operation, type TreeChange, type TreeEntry } from './operations.js';
 import { sortEntries, TreeReplica } from './replica.js';
 import { type TreeFeed, type TreeFollower, TreeView } from './view.js';
+import { TreeWrites } from './writes.js';
 
 /** JSON values under slash-separated keys. Each write resolves once it is stored, and is applied exactly once. */
-export class Tree {
+export class Tree extends TreeWrites {
   readonly #session: Session;
   /** Undefined for a guest. */
   readonly #name: string | undefined;
@@ -24,6 +25,7 @@ export class Tree {
   readonly #expand = (key: string): string => expandKey(key, this.#name);
 
   constructor(session: Session, guest = false) {
+    super();
     this.#session = session;
     this.#name = guest ? undefined : session.name;
     this.#home = homeOf(session.name);
@@ -54,51 +56,13 @@ export class Tree {
 
   /** A transient value goes to the listeners of the moment, at most once, and leaves what is stored as it was. */
   set(key: string, value: unknown, options?: { transient?: boolean }): Promise<void> {
-    return options?.transient ? this.#relay(key, value) : this.#one(['set', key, value]);
-  }
-
-  /** Sets one property of an object. Null deletes the property, and an object emptied that way is removed. */
-  put(key: string, property: string, value: unknown): Promise<void> {
-    return this.#one(['put', key, property, value]);
-  }
-
-  /** A negative index counts from after the end: -1 appends, and -2 is the last item. */
-  splice(key: string, index: number, count: number, ...items: unknown[]): Promise<void> {
-    return this.#one(['splice', key, index, count, ...items]);
-  }
-
-  removeFirst(key: string, value: unknown): Promise<void> {
-    return this.#one(['removeFirst', key, value]);
-  }
-
-  removeAll(key: string, value: unknown): Promise<void> {
-    return this.#one(['removeAll', key, value]);
-  }
-
-  /** Removes one key, and leaves those below it. */
-  remove(key: string): Promise<void> {
-    return this.#one(['remove', key]);
-  }
-
-  removeTree(key: string): Promise<void> {
-    return this.#one(['removeTree', key]);
+    return options?.transient ? this.#relay(key, value) : this.one(['set', key, value]);
   }
 
   /** Applies all the operations or none, with nothing in between. */
   async batch(operations: readonly Operation[], { origin }: { origin?: Origin } = {}): Promise<void> {
     if (!Array.isArray(operations)) throw new ClusterError('BAD_ARGUMENT', 'a batch is a list of operations');
     await this.#write(['batch', operations.map(operation => this.#check(operation)), this.#isGuest], origin);
-  }
-
-  /** Sets the key only if it holds `expected`. Undefined stands for an absent key, on either side. */
-  async compareAndSet(key: string, expected: unknown, value: unknown): Promise<boolean> {
-    try {
-      await this.batch([['check', key, expected], value === undefined ? ['remove', key] : ['set', key, value]]);
-      return true;
-    } catch (error) {
-      if (codeOf(error) === 'CHECK_FAILED') return false;
-      throw error;
-    }
   }
 
   /** Resolves once the view is filled. The listener is told of each later change, when the view already shows it. */
@@ -165,7 +129,7 @@ export class Tree {
     return operation;
   }
 
-  #one(operation: Operation): Promise<void> {
+  protected one(operation: Operation): Promise<void> {
     if (this.#isGuest) return this.batch([operation]);
     try {
       return this.#write(this.#check(operation));

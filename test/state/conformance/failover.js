@@ -1,5 +1,6 @@
 const assert = require('node:assert/strict');
 const { until } = require('../../support/until');
+const { byText } = require('../support');
 
 const range = length => [...Array(length).keys()];
 
@@ -36,7 +37,7 @@ module.exports = place => {
       ['peer/bob/public', 1],
       ['workers', ['bob']],
     ]);
-    assert.deepEqual(changed.sort(), ['peer/old/public', 'workers']);
+    assert.deepEqual(changed.sort(byText), ['peer/old/public', 'workers']);
     assert.equal(await ann.tree.get('answer'), 42);
   });
 

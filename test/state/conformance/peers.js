@@ -1,5 +1,7 @@
 const assert = require('node:assert/strict');
+const { once } = require('node:events');
 const { until } = require('../../support/until');
+const { byText } = require('../support');
 
 module.exports = place => {
   let ann;
@@ -47,7 +49,7 @@ module.exports = place => {
       await ann.tree.listen(root, ({ type, key }) => heard.push(`${type} ${key}`));
     await bob.close();
     assert.deepEqual(await ann.peers(), [{ name: 'ann', pid: process.pid }]);
-    assert.deepEqual(heard.sort(), [
+    assert.deepEqual(heard.sort(byText), [
       'join ann',
       'join bob',
       'leave bob',
@@ -90,7 +92,7 @@ module.exports = place => {
 
   it('confirms the writes made before close, refuses later ones, and lets the other peer carry on', async () => {
     const writes = Array.from({ length: 1000 }, (_, n) => (n % 2 ? ann : bob).tree.set(`k/${n}`, n));
-    await ann.close();
+    await Promise.all([once(ann, 'close'), ann.close(), ann.close()]);
     await Promise.all(writes);
     await assert.rejects(ann.tree.set('late', 1), { code: 'CLOSED' });
     await assert.rejects(ann.tree.get('late'), { code: 'CLOSED' });
