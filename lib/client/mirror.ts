@@ -80,7 +80,10 @@ export function mirror(client: ClientBase, registration: unknown, options?: Mirr
 
     const unsubscribe = subscriptions.add(method, registration, receive, fail);
     const ms = settings.subscribeTimeout ?? settings.maxWaitTime;
-    const cancelTimeout = countdown(ms, () => fail(subscriptions.timeoutError(subscriptions.keyOf(registration), ms)));
+    const cancelTimeout = countdown(ms, () => {
+      const lacksLeader = member.phase !== 'attached' && ms >= settings.maxWaitTime;
+      fail(lacksLeader ? member.waitError() : subscriptions.timeoutError(subscriptions.keyOf(registration), ms));
+    });
     const view = {
       value: undefined as unknown,
       stale: true,

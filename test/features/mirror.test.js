@@ -87,6 +87,8 @@ describe('mirror', () => {
     const client = group.own(connect({ port: group.port, isLeader: false, maxWaitTime: 50 }));
     client.on('error', () => {});
     await assert.rejects(mirror(client, 'config'), { code: 'NO_LEADER' });
+    // By now the client's own wait is over, so this one ends by the mirror's.
+    await assert.rejects(mirror(client, 'config'), { code: 'NO_LEADER' });
   });
 
   it('keeps its value, marked stale, from a crash until the next leader', async () => {
