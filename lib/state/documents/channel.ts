@@ -33,6 +33,7 @@ interface Round {
 
 const ROUND_STEPS = 512;
 const ROUND_SIZE = 2 ** 20;
+const MAX_DOCUMENT_SIZE = 64 * 2 ** 20;
 const MAX_WAITING = 100_000;
 /** Leaves room for the command around a round. */
 const MAX_ROUND_SIZE = MAX_CHANGE_SIZE - 8192;
@@ -185,6 +186,7 @@ export class Channel<State, Spec> {
             : [patch, spec, events];
           const text = checkSize(JSON.stringify(step));
           if (size > 0 && size + text.length > MAX_ROUND_SIZE) break;
+          this.#checkGrowth(state, next, size + text.length);
           steps.push(text);
           round.tags.push(tag);
           size += text.length;
@@ -197,6 +199,17 @@ export class Channel<State, Spec> {
       }
     }
     return steps;
+  }
+
+  /** Measures the document only when all that has been added since it was last measured could have filled it. */
+  #checkGrowth(state: State, next: State, added: number): void {
+    const { mirror } = this;
+    if (mirror.sizeBound + added <= MAX_DOCUMENT_SIZE) return;
+    mirror.sizeBound = JSON.stringify(mirror.state).length;
+    if (mirror.sizeBound + added <= MAX_DOCUMENT_SIZE) return;
+    const size = JSON.stringify(next).length;
+    if (size <= MAX_DOCUMENT_SIZE || size <= JSON.stringify(state).length) return;
+    throw new ClusterError('TOO_LARGE', `the document would be over ${MAX_DOCUMENT_SIZE} characters of JSON`);
   }
 
   /** Settles as many of the oldest proposals as there are entries in `errors`. */

@@ -46,17 +46,21 @@ export class Mirror<State, Spec> {
   /** The peer that alone may change the document for now. */
   turn: string | undefined;
   isGone = false;
+  /** The JSON of `state` is no longer than this. */
+  sizeBound = 0;
   #created = 0;
   readonly #user: MirrorUser;
 
   constructor(session: Session, kind: string, id: string, user: MirrorUser) {
     this.#user = user;
     this.feed = session.watch<DocumentSnapshot, DocumentNews>('documents', [kind, id], {
-      snapshot: snapshot => {
+      snapshot: (snapshot, size) => {
+        this.sizeBound = size;
         this.#snapshot(snapshot);
         user.advanced();
       },
-      event: news => {
+      event: (news, size) => {
+        this.sizeBound += size;
         if (news[0] === 'change') this.#change(news[1], news[2], news[3]);
         else if (news[0] === 'turn') this.turn = news[1] ?? undefined;
         else this.#delete();

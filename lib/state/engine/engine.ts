@@ -41,7 +41,7 @@ export class Engine {
   #state: State | undefined;
   #sweeper: NodeJS.Timeout | undefined;
   #reachable = true;
-  #hasMetPeer = false;
+  #hasRecovered = false;
   #witness: string | undefined;
   #failure: Error | undefined;
 
@@ -82,8 +82,7 @@ export class Engine {
     if (this.#failure) throw this.#failure;
     if (!attachment) throw notAttached();
     attachment.reset();
-    if (returning && !this.#hasMetPeer && this.#storage?.volatile) this.#recover();
-    this.#hasMetPeer = true;
+    if (returning && this.#storage?.volatile && !this.peers.get(self.id) && !this.#hasRecovered) this.#recover();
     if (this.peers.get(self.id)?.host !== this.host) {
       if (this.peers.named(self.name)) this.#roster.sweep(SWEEP_INTERVAL);
       await this.#join(attachment, ['join', { ...self, host: this.host }, restorations]);
@@ -198,6 +197,7 @@ export class Engine {
         return recovering();
       },
       isAttached: peer => this.#roster.isAttached(peer),
+      catchUp: () => this.#catchUp(),
       submit: (machine, command) => this.#submit(machine, command),
       send: (peer, letter) => this.#roster.send(peer, letter),
       relay: (machine, message) => this.link?.relay(['machine', machine, message] satisfies Relayed),
@@ -219,7 +219,12 @@ export class Engine {
     for (const machine of this.#state?.machines.values() ?? []) machine.stop?.();
   }
 
+  #catchUp(): Promise<void> | undefined {
+    return this.link && this.#reachable ? this.#log?.catchUp() : undefined;
+  }
+
   #recover(): void {
+    this.#hasRecovered = true;
     this.recovering = new Promise(resolve => {
       setTimeout(() => resolve((this.recovering = undefined)), this.grace).unref();
     });
@@ -263,9 +268,10 @@ export class Engine {
     const attachment = this.#attached(id);
     const afterWrite = timing === 'now' ? undefined : attachment.afterWrite;
     const later = async (): Promise<unknown> => this.#when(id, 'now', run);
-    if (timing === 'fresh' && this.link && this.#reachable) {
+    const catchingUp = timing === 'fresh' && this.#catchUp();
+    if (catchingUp) {
       const written = afterWrite && new Promise<void>(resolve => afterWrite.push(resolve));
-      return Promise.all([written, this.#log?.catchUp()]).then(later);
+      return Promise.all([written, catchingUp]).then(later);
     }
     if (afterWrite) return new Promise(resolve => afterWrite.push(() => resolve(later())));
     return run(attachment.caller!, attachment);

@@ -4,8 +4,9 @@ import type { Timing } from './engine.js';
 
 /** Gets a snapshot, then every event after it. After any break it gets a new snapshot, and carries on from that. */
 export interface FeedListener<Snapshot, Event> {
-  snapshot(snapshot: Snapshot): void;
-  event(event: Event): void;
+  /** `size` is the length of its JSON. */
+  snapshot(snapshot: Snapshot, size: number): void;
+  event(event: Event, size: number): void;
 }
 
 export interface Feed {
@@ -80,7 +81,7 @@ export class Feeds {
       const feed = this.#byNumber.get(events[index] as number);
       const text = events[index + 1] as string;
       if (feed?.early) feed.early.push(text);
-      else feed?.listener.event(JSON.parse(text) as never);
+      else feed?.listener.event(JSON.parse(text) as never, text.length);
     }
   }
 
@@ -108,8 +109,8 @@ export class Feeds {
     if (!this.#open.has(feed)) return this.#user.unwatch(feed.number);
     const early = feed.early ?? [];
     feed.early = undefined;
-    feed.listener.snapshot(JSON.parse(snapshot) as never);
-    for (const text of early) if (this.#open.has(feed)) feed.listener.event(JSON.parse(text) as never);
+    feed.listener.snapshot(JSON.parse(snapshot) as never, snapshot.length);
+    for (const text of early) if (this.#open.has(feed)) feed.listener.event(JSON.parse(text) as never, text.length);
     if (this.#open.has(feed) && !this.#byNumber.has(feed.number)) this.#askAgain(feed);
   }
 

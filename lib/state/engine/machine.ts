@@ -62,6 +62,8 @@ export interface Context {
   readonly recovering: Promise<void> | undefined;
   /** Whether the peer is connected to this leader now. */
   isAttached(peer: string): boolean;
+  /** Resolves once all that other hosts have had confirmed is applied here. Undefined if there is no need to wait. */
+  catchUp(): Promise<void> | undefined;
   /** Stores a command of the leader's own; `apply` gets the host's id as its peer. */
   submit(machine: string, command: unknown): Promise<unknown>;
   /** At most once, on any host. It is kept for a peer that is reconnecting. Throws NO_SUCH_PEER or BACKLOG_FULL. */

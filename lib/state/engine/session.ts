@@ -44,7 +44,7 @@ const CLOSE_TIMEOUT = 5000;
 const ATTACH_RETRY_DELAY = 250;
 const MAX_DELAY = 2 ** 31 - 1;
 
-function checkDelay(name: string, value: number): number {
+export function checkDelay(name: string, value: number): number {
   if (typeof value === 'number' && value > 0 && value <= MAX_DELAY) return value;
   throw new ClusterError('BAD_ARGUMENT', `${name} must be a number of milliseconds from 1 to ${MAX_DELAY}`);
 }
