@@ -34,9 +34,9 @@ export class Candidate {
     this.#makeHost = makeHost;
     this.#signal = signal;
     this.#lastDialled = settings.port;
-    const { scope, secret, allowUnauthenticated, connectTimeout, port } = settings;
+    const { scope, secret, allowUnauthenticated, connectTimeout, maxMessageSize, port } = settings;
     const { identity, warn } = channelSettings;
-    this.#tenant = { identity, group: port, scope, secret, allowUnauthenticated, connectTimeout, warn };
+    this.#tenant = { identity, group: port, scope, secret, allowUnauthenticated, connectTimeout, maxMessageSize, warn };
   }
 
   /** The port that gave the last answer, which may be a granted one, and the process recorded there. */

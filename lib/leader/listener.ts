@@ -4,12 +4,14 @@ import { ClusterError, codeOf, messageOf } from '../errors.js';
 import { type Identity, isSameChannel } from '../protocol/identity.js';
 import type { Join, Verdict } from '../protocol/join.js';
 import type { Packet } from '../protocol/packet.js';
+import { within } from '../time.js';
 import type { Connection } from '../transport/connection.js';
 import { LOOPBACK } from '../transport/dial.js';
 import { challenge, isOldRegistration } from '../transport/handshake.js';
 import { type ListenerRecord, restoreRecord } from '../transport/records.js';
 import type { Channel } from './channel.js';
 import { Doorway } from './doorway.js';
+import { relay } from './relay.js';
 
 /** A client that keeps a listener open. Its settings decide who is let in. */
 export interface Tenant {
@@ -19,10 +21,13 @@ export interface Tenant {
   secret: string | undefined;
   allowUnauthenticated: boolean;
   connectTimeout: number;
+  maxMessageSize: number;
   warn(message: string): void;
 }
 
 const BACKLOG = 4096;
+/** How long a cluster-client follower is kept waiting for its channel. It gives up on a registration after 3 s. */
+const OLD_PEER_WAIT = 2000;
 const RECORD_CHECK_INTERVAL = 1000;
 
 /** Binds a loopback port; 0 takes any free one. Resolves to undefined if the port is taken. */
@@ -162,29 +167,62 @@ export class Listener {
     return { is: 'accepted', pid: process.pid, maxMessageSize: settings.maxMessageSize };
   }
 
-  #greetOldPeer(connection: Connection, registration: Required<Packet>, name: string, tenant: Tenant): boolean {
-    const channel = this.channelFor({ name });
-    if (!(channel?.settings ?? tenant).allowUnauthenticated) {
-      if (!this.#warnedOfOldPeer) {
-        tenant.warn(
-          `refused a cluster-client process on port ${this.port}: it cannot authenticate. ` +
-            'For a rolling upgrade set the option allowUnauthenticated, or CLUSTER_BATON_ALLOW_UNAUTHENTICATED=1',
-        );
-      }
-      this.#warnedOfOldPeer = true;
-      return false;
+  /** cluster-client dials again the instant it is hung up on, so one that is not served is left to its deadline. */
+  async #greetOldPeer(
+    connection: Connection,
+    registration: Required<Packet>,
+    name: string,
+    tenant: Tenant,
+  ): Promise<boolean> {
+    connection.hold(true);
+    const join = {
+      intent: 'find',
+      channel: { name },
+      group: this.group,
+      pid: process.pid,
+      wait: OLD_PEER_WAIT,
+    } as const;
+    const found =
+      this.channelFor(join.channel) ?? (tenant.allowUnauthenticated ? await this.locate(join, tenant) : undefined);
+    if (!found || !('is' in found || found.settings.allowUnauthenticated)) {
+      this.#warnOfOldPeer(tenant);
+      await connection.closed;
+    } else if (!('is' in found)) {
+      if (found.host.state !== 'closing') return this.#admitOldPeer(connection, registration, found);
+      await within(
+        OLD_PEER_WAIT,
+        found.host.close().catch(() => {}),
+      );
+    } else if (found.is === 'redirect') {
+      this.#doorway.trust(connection);
+      await relay(connection, registration, found.port, tenant.maxMessageSize);
     }
-    if (!channel || channel.host.state === 'closing') return false;
+    connection.destroy();
+    return false;
+  }
+
+  #warnOfOldPeer(tenant: Tenant): void {
+    if (this.#warnedOfOldPeer) return;
+    this.#warnedOfOldPeer = true;
+    tenant.warn(
+      `refused a cluster-client process on port ${this.port}: it cannot authenticate. ` +
+        'For a rolling upgrade set the option allowUnauthenticated, or CLUSTER_BATON_ALLOW_UNAUTHENTICATED=1',
+    );
+  }
+
+  #admitOldPeer(connection: Connection, registration: Required<Packet>, channel: Channel): true {
     const { OldFollowerWire } = require('../transport/old_wire.js') as typeof import('../transport/old_wire.js');
     const { settings } = channel;
+    const wire = new OldFollowerWire(connection, settings, registration);
+    connection.hold(false);
     channel.admit({
-      methods: settings.methods.map(method => method.name),
+      methods: wire.methodNames,
       canLead: true,
       transcoded: settings.transcode !== undefined,
       maxMessageSize: Infinity,
       pid: undefined,
       connection,
-      wire: new OldFollowerWire(connection, settings, registration),
+      wire,
     });
     return true;
   }

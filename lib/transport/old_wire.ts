@@ -19,8 +19,17 @@ export interface OldPeerSettings {
 
 type Received = Required<Packet>;
 
+/** cluster-client 3 puts this before its keys. Version 2 takes either form, and answers without it. */
 const KEY_PREFIX = '$$inner$$__';
-const UNKNOWN_METHOD = TRACED - 1;
+
+/** The name of the first type in `value` that serialize-json would turn into null or a plain object. */
+function lostType(value: unknown): string | undefined {
+  if (typeof value === 'bigint') return 'BigInt';
+  if (typeof value !== 'object' || value === null) return undefined;
+  if (Buffer.isBuffer(value) || value instanceof Date || value instanceof Error) return undefined;
+  if (Object.getPrototypeOf(value) !== Object.prototype && !Array.isArray(value)) return value.constructor?.name;
+  return Object.values(value).reduce<string | undefined>((found, item) => found ?? lostType(item), undefined);
+}
 
 /** Speaks our messages in cluster-client's packets, one for each. Nothing else knows that format. */
 abstract class OldWire implements Wire {
@@ -28,6 +37,7 @@ abstract class OldWire implements Wire {
   protected readonly settings: OldPeerSettings;
   protected receiver!: WireReceiver;
   protected codec!: Codec;
+  #hasWarnedOfLoss = false;
 
   constructor(connection: Connection, settings: OldPeerSettings) {
     this.connection = connection;
@@ -75,8 +85,14 @@ abstract class OldWire implements Wire {
 
   /** With `transcode`, the layers above deal in its bytes already. */
   protected encodeValue(value: unknown): Buffer {
-    if (!this.settings.transcode) return serializeJson.encode(value);
-    return (value as Buffer | undefined) ?? Buffer.alloc(0);
+    const { transcode, warn } = this.settings;
+    if (transcode) return (value as Buffer | undefined) ?? transcode.encode(undefined);
+    const bytes = serializeJson.encode(value);
+    // It is sent all the same: the peer gets what it always got, and an upgrade must not fail calls that used to pass.
+    const lost = this.#hasWarnedOfLoss ? undefined : lostType(value);
+    if (lost) warn(`a ${lost} was sent to a cluster-client process, whose format does not keep it`);
+    this.#hasWarnedOfLoss ||= lost !== undefined;
+    return bytes;
   }
 
   protected decodeValue(bytes: Buffer): unknown {
@@ -101,6 +117,8 @@ function errorFrom(fields: unknown): Error {
 
 /** Our leader's end of a connection to a cluster-client follower. */
 export class OldFollowerWire extends OldWire {
+  /** By tag. The place after the delegated ones holds the last name that was not among them, for the error. */
+  readonly methodNames = this.settings.methods.map(method => method.name);
   readonly #registrationId: number;
   /** An old follower routes by the key that it sent, so each of its keys is a subscription of its own. */
   readonly #idsByKey = new Map<string, number>();
@@ -127,8 +145,13 @@ export class OldFollowerWire extends OldWire {
   }
 
   protected translate(kind: Kind, id: number, _tag: number, _amount: number, value: unknown): void {
-    if (kind === Kind.Result) this.respond({ type: 'invoke_result', success: true }, id, this.encodeValue(value));
-    else if (kind === Kind.Push) {
+    if (kind === Kind.Result) {
+      this.respond(
+        { type: 'invoke_result', success: true },
+        id,
+        value === undefined ? undefined : this.encodeValue(value),
+      );
+    } else if (kind === Kind.Push) {
       this.request({ type: 'subscribe_result', key: this.#keysById.get(id) }, ++this.#lastId, this.encodeValue(value));
     } else if (kind === Kind.Failure || kind === Kind.Dropped) this.failed(kind, id, value as Error);
     else if (kind === Kind.Ready || kind === Kind.NotReady) {
@@ -164,7 +187,7 @@ export class OldFollowerWire extends OldWire {
       args.push(this.decodeValue(body.subarray(at + 4, end)));
       at = end;
     }
-    const tag = this.settings.methods.find(method => method.name === json.method)?.index ?? UNKNOWN_METHOD;
+    const tag = this.settings.methods.find(method => method.name === json.method)?.index ?? this.#unknown(json.method);
     this.deliver(json.oneway ? Kind.Oneway : Kind.Call, id, args, tag, timeout);
   }
 
@@ -174,8 +197,14 @@ export class OldFollowerWire extends OldWire {
     const id = ++this.#lastId;
     this.#idsByKey.set(key, id);
     this.#keysById.set(id, key);
-    const tag = methods.find(method => method.kind === 'subscribe')?.index ?? UNKNOWN_METHOD;
+    const tag = methods.find(method => method.kind === 'subscribe')?.index ?? this.#unknown('subscribe');
     this.deliver(Kind.Subscribe, id, [formatKey(registration), registration], tag);
+  }
+
+  #unknown(name: unknown): number {
+    const tag = this.settings.methods.length;
+    this.methodNames[tag] = String(name);
+    return tag;
   }
 
   #forget(key: string): number {
@@ -200,10 +229,22 @@ export class OldLeaderWire extends OldWire {
 
   override start(receiver: WireReceiver): void {
     super.start(receiver);
+    const error = this.#refusal();
+    this.deliver(error ? Kind.NotReady : Kind.Ready, 0, error);
+  }
+
+  #refusal(): Error | undefined {
     const { body } = this.#answer;
-    const outcome = (body.length > 0 ? this.control.decode(body) : {}) as { success?: boolean; error?: unknown };
-    if (outcome.success === false) this.deliver(Kind.NotReady, 0, errorFrom(outcome.error));
-    else this.deliver(Kind.Ready, 0);
+    let cause: unknown;
+    try {
+      if (body.length === 0) return undefined;
+      const { success, error } = this.control.decode(body) as { success?: unknown; error?: unknown };
+      if (typeof success === 'boolean') return success ? undefined : errorFrom(error);
+    } catch (error) {
+      cause = error;
+    }
+    const message = 'cannot read the cluster-client leader: the option transcode must be alike in every process';
+    return new ClusterError('BAD_OPTION', message, { ...this.settings.site, cause });
   }
 
   protected handle({ json, body, id }: Received): void {
@@ -212,7 +253,8 @@ export class OldLeaderWire extends OldWire {
       else this.deliver(Kind.Failure, id, errorFrom(body.length > 0 ? this.control.decode(body) : json));
     } else if (json.type === 'subscribe_result') {
       this.respond({ type: 'subscribe_result_res' }, id);
-      const subscription = this.#idsByKey.get(json.key as string);
+      const key = json.key as string;
+      const subscription = this.#idsByKey.get(key) ?? this.#idsByKey.get(KEY_PREFIX + key);
       if (subscription !== undefined) this.deliver(Kind.Push, subscription, this.decodeValue(body));
     }
   }
