@@ -8,7 +8,7 @@ import type { Connection, Wire } from '../transport/connection.js';
 import type { Answer } from '../transport/dial.js';
 import { Heartbeat } from '../transport/heartbeat.js';
 import { Candidate } from './candidate.js';
-import { portTaken, unusablePort } from './election_errors.js';
+import { portTaken, unreadableLeader, unusablePort } from './election_errors.js';
 import type { Settings } from './options.js';
 import { privateSeat, sharedSeat } from './single.js';
 import { type Ending, FollowingTerm, LeadingTerm, type Seat, type Term } from './term.js';
@@ -124,6 +124,9 @@ export class Election {
       this.#restAfterTerm = 0;
       this.#elector.termEnded(ending);
     }
+    // What could not be read may well be sent again, so this is reported, and retried with a pause.
+    const { cause } = await term.ended;
+    if (codeOf(cause) === 'BAD_PACKET') throw unreadableLeader(this.#candidate.site, cause);
   }
 
   /** One attempt, and the pause that should follow it if it finds no leader. */

@@ -18,6 +18,11 @@ export function portTaken({ name, port }: Settings, site: Site, cause: unknown):
   return new ClusterError('PORT_TAKEN', message, { ...site, port, cause });
 }
 
+export function unreadableLeader(site: Site, cause: unknown): ClusterError {
+  const message = `hung up on the leader on port ${site.port}: ${messageOf(cause)}`;
+  return new ClusterError('BAD_PACKET', message, { ...site, cause });
+}
+
 /** Why what answered at `site` cannot be followed. Its `pid` is set if one of ours is recorded there. */
 export function unusablePort(answer: Answer, settings: Settings, site: Site): ClusterError {
   const { scope, maxWaitTime, connectTimeout } = settings;

@@ -52,7 +52,11 @@ abstract class OldWire implements Wire {
   start(receiver: WireReceiver): void {
     this.receiver = receiver;
     this.connection.onPackets(packet => {
-      this.handle(packet);
+      try {
+        this.handle(packet);
+      } catch (cause) {
+        throw new ClusterError('BAD_PACKET', `cannot read ${packet.json.type} from cluster-client`, { cause });
+      }
       receiver.packetEnd();
     });
   }

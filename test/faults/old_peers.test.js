@@ -202,6 +202,21 @@ for (const library of ['cluster-client', 'cluster-client-2']) {
       assert.equal(await own.call('pid'), theirs.pid);
     });
 
+    it('is reported, and not dialled in a tight loop, when it keeps pushing more than maxMessageSize', async () => {
+      const [leader, follower] = [old(), ours()];
+      await leader.join();
+      await leader.subscribe({ key: 'k' });
+      await leader.run(({ client }) => client.push('k', 'x'.repeat(500_000)));
+      await follower.join({ maxMessageSize: 1024 });
+      const began = performance.now();
+      await follower.subscribe({ key: 'k' });
+      const { code, port, cause } = await follower.heard('error');
+      assert.deepEqual([code, port], ['BAD_PACKET', world.port]);
+      assert.match(cause.message, /limit/);
+      await until(() => follower.told('cluster:lost').length >= 3);
+      assert.ok(performance.now() - began >= 140);
+    });
+
     it('is named as the cause when only one side has transcode', async () => {
       await old().join({ transcoded: true });
       await assert.rejects(ours().join(), { code: 'BAD_OPTION', message: /transcode/ });
