@@ -88,12 +88,13 @@ class Chaos {
     this.#dealt.push(fault);
     if (isGraceful) this.#occupied.add(worker);
     const work = {
-      kill: () => Promise.all([this.#kill(worker), this.#start()]),
+      kill: () => this.#kill(worker),
       pause: () => (worker.pause(), sleep(ms).then(() => worker.resume())),
-      exit: () => Promise.all([this.#exit(worker), this.#start()]),
+      exit: () => this.#exit(worker),
       reopen: () => worker.run(({ close, open }, channel) => close(channel).then(() => open(channel)), channel),
       resign: () => worker.run(({ resign }, channel) => resign(channel), channel),
     }[fault]();
+    if (fault === 'kill' || fault === 'exit') this.#start();
     this.#track(
       worker,
       work.finally(() => isGraceful && this.#occupied.delete(worker)),

@@ -9,7 +9,7 @@ const MOST_PROBLEMS_SHOWN = 50;
 function readOptions() {
   const options = Object.fromEntries(Object.keys(DEFAULTS).map(name => [name, { type: 'string' }]));
   const given = Object.entries(parseArgs({ options }).values).map(([name, text]) => {
-    if (!/^\d+$/.test(text)) throw new Error(`--${name} must be a whole number, not "${text}"`);
+    if (!/^\d+$/.test(text)) throw new Error(`--${name} must be a whole number, not ${JSON.stringify(text)}`);
     return [name, Number(text)];
   });
   return { ...DEFAULTS, ...Object.fromEntries(given) };

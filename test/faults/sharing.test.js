@@ -483,7 +483,11 @@ describe('trust', () => {
     /** It loads everything first, since the checkout may be closed to other users. */
     async function spawnAsNobody() {
       const peer = world.spawn();
-      await peer.run((_, id) => void (process.setgroups([]), process.setgid(id), process.setuid(id)), NOBODY);
+      await peer.run((_, id) => {
+        process.setgroups([]);
+        process.setgid(id);
+        process.setuid(id);
+      }, NOBODY);
       fs.chmodSync(world.root, 0o755);
       fs.chmodSync(world.journalFile, 0o666);
       return peer;
