@@ -55,7 +55,9 @@ function draw(lines: string[]): void {
   const shown = lines.length > room ? [...lines.slice(0, room - 1), `(${lines.length - room + 1} more lines)`] : lines;
   const width = process.stdout.columns || Infinity;
   const clip = (line: string): string => (line.length > width ? `${line.slice(0, width - 1)}>` : line);
-  process.stdout.write(`\x1b[H${shown.map(line => `\x1b[2K${clip(line)}`).join('\n')}\x1b[J`);
+  // What lies below is erased before the last line is written: afterwards, a full line would lose its end.
+  const erase = (at: number): string => (at === shown.length - 1 ? '\x1b[J' : '\x1b[2K');
+  process.stdout.write(`\x1b[H${shown.map((line, at) => erase(at) + clip(line)).join('\n')}`);
 }
 
 async function watch(query: Query, signal: AbortSignal): Promise<number> {
