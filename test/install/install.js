@@ -17,7 +17,7 @@ const run = (cwd, program, ...args) => execFileSync(program, args, { cwd, env, e
 
 describe('installing', () => {
   let tarball;
-  const git = `git+${pathToFileURL(root)}`;
+  const git = `git+${pathToFileURL(root).href}`;
   const pnpm = ['npx', '--yes', 'pnpm@10'];
 
   before(() => {
