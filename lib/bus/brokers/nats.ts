@@ -36,6 +36,12 @@ function rawString(text: string): string | undefined {
   return value.isWellFormed() ? value : undefined;
 }
 
+/** `lastIndexOf` leaves optimised code, and these numbers are short. */
+function spaceBefore(line: string, end: number): number {
+  while (end > 0 && line.charCodeAt(--end) !== 32);
+  return end;
+}
+
 export class NatsConnection implements Connection {
   readonly #address: BrokerAddress;
   readonly #sink: Sink;
@@ -149,13 +155,15 @@ export class NatsConnection implements Connection {
 
   /** `line` is `MSG subject id [reply] bytes` or `HMSG subject id [reply] headerBytes bytes`. */
   #receive(reader: Reader, line: string, hasHeaders: boolean): boolean {
-    const last = line.lastIndexOf(' ');
-    const headerBytes = hasHeaders ? Number(line.slice(line.lastIndexOf(' ', last - 1) + 1, last)) : 0;
+    const last = spaceBefore(line, line.length);
+    const headerBytes = hasHeaders ? Number(line.slice(spaceBefore(line, last) + 1, last)) : 0;
     const headers = reader.text(headerBytes, 0);
     const text = headers === undefined ? undefined : reader.text(Number(line.slice(last + 1)) - headerBytes, 2);
     if (text === undefined) return false;
     const start = hasHeaders ? 5 : 4;
-    const topic = topicOf(line.slice(start + this.#prefix.length, line.indexOf(' ', start)));
+    const subject = line.slice(start + this.#prefix.length, line.indexOf(' ', start));
+    let topic = reader.names.get(subject);
+    if (topic === undefined) reader.names.set(subject, (topic = topicOf(subject)));
     this.#sink.message(topic, headers!.includes(MARK) ? text : JSON.stringify(text));
     return true;
   }

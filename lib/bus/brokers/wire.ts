@@ -15,6 +15,8 @@ export class Reader {
   /** One character for each byte, so that ASCII is read by slicing. */
   readonly #chars: string;
   readonly #isAscii: boolean;
+  /** For what the protocol works out from the names in these bytes, which tend to repeat. */
+  readonly names = new Map<string, string>();
   at = 0;
   /** How many bytes the read that failed would have needed. */
   needed = 0;
