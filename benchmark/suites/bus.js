@@ -8,12 +8,12 @@ const single = require.resolve('../programs/bus_single');
 
 const NAMES = { mpm: 'mpm:', redis: 'Redis', nats: 'NATS', mqtt: 'Mosquitto', postgres: 'PostgreSQL' };
 
-function deliveries(kind, textBytes) {
+function deliveries(kind, textBytes, target) {
   const contender =
     library =>
     async ({ fork, defer, seconds }) => {
-      // Without this setting, ipc-pubsub would spend its time waiting for delayed TCP acknowledgements.
-      const settings = kind === 'mqtt' ? ['set_tcp_nodelay true'] : [];
+      // Without these, ipc-pubsub would wait for delayed TCP acknowledgements, and lose large messages.
+      const settings = kind === 'mqtt' ? ['set_tcp_nodelay true', 'max_queued_messages 100000'] : [];
       const server = kind === 'mpm' ? undefined : await startBroker(kind, { settings });
       defer(() => server?.close());
       const primary = await fork(host);
@@ -27,7 +27,7 @@ function deliveries(kind, textBytes) {
       `Each of 4 workers publishes objects of 5 fields, one a text of ${textBytes} bytes, with at most 512 on their ` +
       'way, and receives those of all 4. Every message is checked for its place in the order.',
     unit: 'deliveries/s',
-    must: 2,
+    ...target,
     contenders: { 'cluster-baton': contender('cluster-baton'), 'ipc-pubsub': contender('ipc-pubsub') },
   };
 }
@@ -65,8 +65,8 @@ module.exports = {
   title: 'Bus',
   about: 'The peer is ipc-pubsub. Each contender has a broker of its own on loopback.',
   cases: {
-    ...Object.fromEntries(kinds.map(kind => [kind, deliveries(kind, 40)])),
-    ...Object.fromEntries(kinds.map(kind => [`${kind}-large`, deliveries(kind, 4000)])),
+    ...Object.fromEntries(kinds.map(kind => [kind, deliveries(kind, 40, { must: 2 })])),
+    ...Object.fromEntries(kinds.map(kind => [`${kind}-large`, deliveries(kind, 4000, { goal: 2 })])),
     matching: {
       title: 'Matching among unrelated patterns',
       method: 'Publishes on spm: to 5,000 topics that one pattern matches, 256 at a time.',

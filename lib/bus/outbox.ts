@@ -9,7 +9,7 @@ import type { Subscriber } from './subscription.js';
 /** Past this much of unsettled messages, `publish` is refused. */
 const MAX_WEIGHT = 64 * 1024 * 1024;
 /** A batch takes no more messages past this weight, or past this share of its time. */
-const BATCH_WEIGHT = 512 * 1024;
+const BATCH_WEIGHT = 256 * 1024;
 const BATCH_AGE = 0.05;
 /** Longer than the hub waits for its broker, so that the last try ends in a clear "not published". */
 const LEAST_CALL_MS = 1000;

@@ -3,7 +3,7 @@ import { addAbortSignal } from 'node:stream';
 import { PubSub } from '../bus/index.js';
 import { decode, MAX_BYTES } from '../bus/payload.js';
 import { codeOf, messageOf } from '../errors.js';
-import { Exit, plainText, UsageError } from './command.js';
+import { complain, Exit, plainText, UsageError, wholeFlag } from './command.js';
 import type { Command, Flags } from './command.js';
 
 const SHARING = { scope: { type: 'string' }, port: { type: 'string' } } as const;
@@ -11,12 +11,6 @@ const SHARING_HELP = `  --scope NAME   the scope of the processes to join
   --port PORT    their port, if they set one
 
 A URL of the form $NAME, in single quotes, is read from that environment variable, which keeps a password out of ps.`;
-
-function wholeNumber(flags: Flags, name: string): number | undefined {
-  if (flags[name] === undefined) return undefined;
-  if (!/^[1-9]\d*$/.test(String(flags[name]))) throw new UsageError(`--${name} takes a whole number above 0`);
-  return Number(flags[name]);
-}
 
 /** Runs `work` on an open bus, which `signal` closes early. */
 async function withBus(
@@ -30,7 +24,7 @@ async function withBus(
   let bus: PubSub | undefined;
   signal.addEventListener('abort', () => void bus?.close());
   try {
-    bus = new PubSub(url, { scope: flags.scope as string | undefined, port: wholeNumber(flags, 'port') });
+    bus = new PubSub(url, { scope: flags.scope as string | undefined, port: wholeFlag(flags, 'port', 1, 65535) });
     await bus.open();
     await work(bus);
   } catch (error) {
@@ -53,7 +47,11 @@ ${SHARING_HELP}`,
     await withBus(url!, flags, signal, async bus => {
       const publish = (text: string): Promise<void> => bus.publish(topic!, flags.string ? text : decode(text));
       if (value !== undefined) return publish(value);
-      for await (const lines of linesOf(signal)) await Promise.all(lines.map(publish));
+      try {
+        for await (const lines of linesOf(signal)) await Promise.all(lines.map(publish));
+      } catch (error) {
+        if (codeOf(error) !== 'ABORT_ERR') throw error;
+      }
     });
     return Exit.ok;
   },
@@ -85,8 +83,8 @@ ${SHARING_HELP}`,
   flags: { ...SHARING, count: { type: 'string' }, json: { type: 'boolean' } },
   arity: [2, 2],
   async run([url, pattern], flags, signal) {
-    let left = wholeNumber(flags, 'count') ?? Infinity;
-    const note = (text: string): unknown => process.stderr.write(`${plainText(text)}\n`);
+    let left = wholeFlag(flags, 'count', 1, Number.MAX_SAFE_INTEGER) ?? Infinity;
+    const note = (text: string): unknown => complain(Exit.ok, text);
     await withBus(url!, flags, signal, async bus => {
       // A subscription that the broker ends fails the loop too, which reports it.
       bus.on('error', error => codeOf(error) === 'BROKER_REFUSED' || note(messageOf(error)));

@@ -7,6 +7,8 @@ import { columns, type Command, Exit, type Flags, plainText, UsageError } from '
 const VERBS: readonly (readonly [verb: string, module: string, summary: string])[] = [
   ['status', './status.js', "Show this user's running groups: leaders, followers and load"],
   ['resign', './resign.js', "Make a channel's leader hand over to one of its followers"],
+  ['pub', './bus.js', 'Publish on a bus'],
+  ['sub', './bus.js', 'Print the messages of a bus'],
   ['get', './state.js', "Print a key of a store's tree, or a subtree"],
   ['set', './state.js', 'Set a key'],
   ['put', './state.js', 'Set one property of the object at a key'],

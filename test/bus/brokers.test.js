@@ -1,7 +1,10 @@
 const assert = require('node:assert/strict');
 const { once } = require('node:events');
+const fs = require('node:fs');
+const net = require('node:net');
+const path = require('node:path');
 const { inspect } = require('node:util');
-const { KINDS, certificates } = require('../support/brokers');
+const { KINDS, certificates, scratchFolder } = require('../support/brokers');
 const { freePort } = require('../support/ports');
 const { until } = require('../support/until');
 const { caughtUp, range, record, startRelay, useBuses } = require('./helpers');
@@ -247,10 +250,77 @@ describe('bus brokers', () => {
     });
   });
 
+  it('nats: answers the server’s pings', async function () {
+    const server = await broker(this, 'nats', { settings: ['ping_interval: "30ms"', 'ping_max: 4'] });
+    const relay = await startRelay(server.port);
+    defer(relay.close);
+    const bus = await open(server.busUrl({ port: relay.port }));
+    await record(bus, 'a');
+    await until(() => Buffer.concat(relay.received).toString().split('PING').length > 8);
+    assert.deepEqual(bus.events, []);
+  });
+
+  for (const kind of ['redis', 'nats']) {
+    it(`${kind}: reads replies that are split at every byte, and large ones`, async function () {
+      const server = await broker(this, kind);
+      const relay = await startRelay(server.port);
+      defer(relay.close);
+      relay.isDripping = true;
+      const bus = await open(server.busUrl({ port: relay.port }));
+      const got = await record(bus, '語/+');
+      const values = ['a\r\né', '', { a: '😀' }];
+      await Promise.all(values.map(value => bus.publish('語/x', value)));
+      await caughtUp(bus);
+      relay.isDripping = false;
+      values.push(['é'.repeat(400000)]);
+      await bus.publish('語/x', values.at(-1));
+      await caughtUp(bus);
+      assert.deepEqual(
+        got,
+        values.map(value => ['語/x', value]),
+      );
+    });
+
+    it(`${kind}: says so when the server is something else`, async () => {
+      const server = net.createServer(socket =>
+        socket
+          .on('error', () => {})
+          .resume()
+          .write('HTTP/1.1 400 No\r\n'),
+      );
+      await once(server.listen(0, '127.0.0.1'), 'listening');
+      defer(() => server.close());
+      await assert.rejects(open(`${kind}://127.0.0.1:${server.address().port}`), /does not speak/);
+    });
+  }
+
+  it('nats: sends no password to a server without the TLS that was asked for', async function () {
+    const server = await broker(this, 'nats', { user: 'alice', password: 'hunter2' });
+    await assert.rejects(open(server.busUrl({ query: { tls: true } })), /does not offer TLS/);
+  });
+
   it('nats: takes a token', async function () {
     const server = await broker(this, 'nats', { settings: ['authorization { token: hunter2 }'] });
     await open(server.busUrl({ user: 'hunter2' }));
     await assert.rejects(open(server.busUrl({ user: 'other' })), /Authorization/);
+  });
+
+  it('mqtt: reports what its access rules and payload limit would drop', async function () {
+    const rules = path.join(scratchFolder('acl'), 'rules');
+    fs.writeFileSync(rules, 'topic shop/open\n');
+    const server = await broker(this, 'mqtt', { settings: [`acl_file ${rules}`, 'message_size_limit 100'] });
+    const bus = await open(server.busUrl());
+    const got = await record(bus, '#');
+    for (const n of range(2)) {
+      await Promise.all([
+        assert.rejects(bus.publish('secret', n), { code: 'BROKER_REFUSED', message: /not authorized/i }),
+        bus.publish('open', n),
+      ]);
+    }
+    await assert.rejects(bus.publish('open', 'x'.repeat(200)), { code: 'BROKER_LOST', message: /message_size_limit/ });
+    await bus.publish('open', 2);
+    await caughtUp(bus);
+    assert.deepEqual([got.map(([, n]) => n), bus.events], [range(3), [{ reason: 'broker' }]]);
   });
 
   it('mqtt: refuses the names that the broker keeps for itself', async function () {

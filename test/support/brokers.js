@@ -177,4 +177,4 @@ async function startBroker(kind, options = {}) {
   return Object.assign(server, { busUrl });
 }
 
-module.exports = { KINDS: Object.keys(BROKERS), certificates, needBroker, startBroker };
+module.exports = { KINDS: Object.keys(BROKERS), certificates, needBroker, scratchFolder, startBroker };

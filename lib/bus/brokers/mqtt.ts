@@ -9,15 +9,26 @@ import { tooLarge } from '../payload.js';
 import type { Connection, Messages, Refusal, RefusedPatterns, Sink } from './connection.js';
 import { Filters } from './filters.js';
 import type { Filter } from './filters.js';
+import { packetBytes, plainPackets } from './mqtt_packets.js';
+import type { Outgoing } from './mqtt_packets.js';
 
 /** The largest variable-length integer: the bound on a packet's size and on a subscription identifier. */
 const MAX_VARINT = 268_435_455;
 /** The CONNACK codes for an unsupported protocol version, in 3.1.1 and in 5. */
 const WRONG_VERSION: unknown[] = [1, 132];
+/** Mosquitto answers a payload past its `message_size_limit` with a code that makes the driver hang up. */
+const UNKNOWN_REFUSAL = /Invalid puback reason code/i;
+/** The most topics remembered as accepted, and the most messages that await an acknowledgement. */
+const MAX_ACCEPTED = 10_000;
+const MAX_WINDOW = 1000;
 /** Names that a broker keeps for itself. It drops what is published there without a word. */
 const BROKERS_OWN = /^\$(SYS|share)(\/|$)/;
 
-const varintBytes = (value: number): number => (value < 2 ** 7 ? 1 : value < 2 ** 14 ? 2 : value < 2 ** 21 ? 3 : 4);
+function explained(error: Error): Error {
+  return UNKNOWN_REFUSAL.test(error.message)
+    ? new Error("a payload was refused; see the broker's message_size_limit")
+    : error;
+}
 
 /** Speaks MQTT 5, or 3.1.1 to a broker that knows no better. */
 export class MqttConnection implements Connection {
@@ -35,6 +46,13 @@ export class MqttConnection implements Connection {
   #isVersion5 = true;
   #hasIdentifiers = false;
   #maxPacket = MAX_VARINT;
+  /** How many QoS 1 messages may be in flight; 0 if acknowledgements would not tell of a refusal. */
+  #window = 0;
+  /** The names that the broker has accepted a message for, and the largest payload among those. */
+  readonly #accepted = new Set<string>();
+  #acceptedBytes = 0;
+  /** The last batch sent with acknowledgements, until it has them all. */
+  #careful: Promise<void> | undefined;
   #awaitedReplies = 0;
   #isClosed = false;
 
@@ -53,9 +71,11 @@ export class MqttConnection implements Connection {
     });
     this.#hasIdentifiers = this.#isVersion5 && properties?.subscriptionIdentifiersAvailable !== false;
     this.#maxPacket = properties?.maximumPacketSize ?? MAX_VARINT;
+    if (this.#isVersion5 && properties?.maximumQoS !== 0)
+      this.#window = Math.min(properties?.receiveMaximum ?? Infinity, MAX_WINDOW);
     this.#client
       .on('message', (name, payload, packet) => this.#receive(name, payload, packet))
-      .on('error', error => this.#sink.lost(error))
+      .on('error', error => this.#sink.lost(explained(error)))
       .on('close', () => this.#sink.lost(new Error('the broker hung up')));
     (this.#client.stream as Socket).setNoDelay(true).on('data', () => setImmediate(() => this.#nudge()));
   }
@@ -139,38 +159,55 @@ export class MqttConnection implements Connection {
     );
   }
 
-  /** Writes the batch's QoS 0 packets as one buffer: the driver would make six stream writes for each. */
+  /**
+   * At QoS 0 a broker drops without a word what its access rules or its payload limit forbid. So a batch goes at
+   * QoS 1 if it holds a topic or a size that the broker has yet to accept.
+   */
   async publish(messages: Messages): Promise<Refusal[]> {
     const refusals: Refusal[] = [];
-    const propertyBytes = this.#isVersion5 ? 1 : 0;
-    let room = 0;
-    for (const text of messages) room += Buffer.byteLength(text) + this.#prefix.length + 4;
-    const packets = Buffer.allocUnsafe(room);
-    let end = 0;
+    const batch: Outgoing[] = [];
+    let isProven = !this.#careful;
     for (let index = 0; index < messages.length; index += 2) {
       const name = this.#prefix + messages[index]!;
       const text = messages[index + 1]!;
-      const nameBytes = Buffer.byteLength(name);
-      let length = 2 + nameBytes + propertyBytes + Buffer.byteLength(text);
-      const bytes = 1 + varintBytes(length) + length;
-      if (bytes > this.#maxPacket) {
-        const reason = tooLarge(bytes, this.#maxPacket, "the MQTT broker's maximum packet size");
+      const message = { index, name, text, nameBytes: Buffer.byteLength(name), textBytes: Buffer.byteLength(text) };
+      if (packetBytes(message) > this.#maxPacket) {
+        const reason = tooLarge(packetBytes(message), this.#maxPacket, "the MQTT broker's maximum packet size");
         refusals.push({ index, code: 'MESSAGE_TOO_LARGE', reason });
       } else if (BROKERS_OWN.test(name)) {
         refusals.push({ index, code: 'BROKER_REFUSED', reason: 'an MQTT broker keeps $SYS and $share for itself' });
       } else {
-        packets[end++] = 0x30;
-        for (; length > 127; length >>= 7) packets[end++] = (length & 127) | 128;
-        packets[end++] = length;
-        end = packets.writeUInt16BE(nameBytes, end);
-        end += packets.write(name, end);
-        if (propertyBytes) packets[end++] = 0;
-        end += packets.write(text, end);
+        batch.push(message);
+        isProven &&= message.textBytes <= this.#acceptedBytes && this.#accepted.has(name);
       }
     }
-    (this.#client.stream as Socket).write(packets.subarray(0, end));
-    await this.sync();
+    if (isProven || this.#window === 0) {
+      (this.#client.stream as Socket).write(plainPackets(batch, this.#isVersion5));
+      await this.sync();
+    } else {
+      const careful = Promise.resolve(this.#careful).then(() => this.#publishCarefully(batch, refusals));
+      await (this.#careful = careful);
+      if (this.#careful === careful) this.#careful = undefined;
+    }
     return refusals;
+  }
+
+  async #publishCarefully(batch: Outgoing[], refusals: Refusal[]): Promise<void> {
+    const rest = batch.values();
+    const lane = async (): Promise<void> => {
+      for (const { index, name, text, textBytes } of rest) {
+        try {
+          await this.#reply(this.#client.publishAsync(name, text, { qos: 1 }));
+          if (this.#accepted.size >= MAX_ACCEPTED) this.#accepted.clear();
+          this.#accepted.add(name);
+          this.#acceptedBytes = Math.max(this.#acceptedBytes, textBytes);
+        } catch (error) {
+          if (!(error instanceof this.#driver.ErrorWithReasonCode)) throw error;
+          refusals.push({ index, code: 'BROKER_REFUSED', reason: error.message });
+        }
+      }
+    };
+    await Promise.all(Array.from({ length: Math.min(this.#window, batch.length) }, lane));
   }
 
   async update(added: string[], removed: string[]): Promise<RefusedPatterns> {
