@@ -10,7 +10,7 @@ const VALUES = `A value is JSON, or else is taken as a string.
 
   -s, --string     Take values as strings, even if they look like JSON`;
 
-function parseValue(text: string, flags: Flags): unknown {
+export function parseValue(text: string, flags: Flags): unknown {
   if (flags.string) return text;
   let value: unknown;
   try {
@@ -29,7 +29,7 @@ function parseWhole(name: string, text: string): number {
   throw new UsageError(`${name} must be a whole number, not "${text}"`);
 }
 
-function print(value: unknown): boolean {
+export function print(value: unknown): boolean {
   return process.stdout.write(`${plainText(JSON.stringify(value))}\n`);
 }
 

@@ -3,7 +3,7 @@ import { ClusterError } from '../errors.js';
 import { handlesClosed } from '../time.js';
 import { Collection, type Unfinished } from './documents/collection.js';
 import { type DocumentRequest, DocumentsMachine } from './documents/machine.js';
-import type { DocumentKind } from './documents/rules.js';
+import type { DocumentKind, Reducer } from './documents/rules.js';
 import type { Machines } from './engine/machine.js';
 import type { PeerInfo } from './engine/peers.js';
 import { closed, type ConnectionOptions, reportError, Session } from './engine/session.js';
@@ -27,7 +27,10 @@ export interface StoreEvents {
   error: [error: unknown];
 }
 
-type CollectionOf<Kind> = Kind extends DocumentKind<infer State, infer Spec> ? Collection<State, Spec> : never;
+type StateOf<Kind, Otherwise> = Kind extends { validate(state: infer State): unknown } ? State : Otherwise;
+type CollectionOf<Kind> = Kind extends { reducer: Reducer<infer State, infer Spec> }
+  ? Collection<unknown extends State ? StateOf<Kind, State> : State, Spec>
+  : never;
 
 export const machines: Machines = {
   tree: context => new TreeMachine(context),
