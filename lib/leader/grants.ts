@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { type Identity, isSameChannel } from '../protocol/identity.js';
 import { ask } from '../transport/dial.js';
 import { isRunning, type ListenerRecord, readRecords, removeRecord, saveRecord } from '../transport/records.js';
@@ -10,14 +11,20 @@ const PROBE_TIMEOUT = 250;
 /** The holder's knowledge of channels that are led on other ports. Records on disk carry it from holder to holder. */
 export class Grants {
   readonly #group: number;
-  readonly #isHolder: () => boolean;
+  /** Made at the first probe. */
+  #probes: AbortController | undefined;
+  #isClosed = false;
   /** By name. Kept in memory too, in case the folder is cleaned. */
   readonly #known = new Map<string, Grant[]>();
 
-  /** `isHolder` says whether this process may still touch the records. */
-  constructor(group: number, isHolder: () => boolean) {
+  constructor(group: number) {
     this.#group = group;
-    this.#isHolder = isHolder;
+  }
+
+  /** Ends the probes under way. The records are now the next holder's. */
+  close(): void {
+    this.#isClosed = true;
+    this.#probes?.abort();
   }
 
   get nameCount(): number {
@@ -41,11 +48,11 @@ export class Grants {
     const grants = new Set([...recorded, ...this.named(name).filter(grant => !digests.has(grant.channel.digest))]);
     let port: number | undefined;
     for (const grant of grants) {
-      if (port !== undefined || !this.#isHolder()) break;
+      if (port !== undefined || this.#isClosed) break;
       const isWanted = isSameChannel(grant.channel, channel);
       if (!isWanted && digests.has(grant.channel.digest) && isRunning(grant)) continue;
       if (await this.#stands(grant, secret)) port = isWanted ? grant.port : undefined;
-      else if (grants.delete(grant) && this.#isHolder()) removeRecord(grant);
+      else if (grants.delete(grant) && !this.#isClosed) removeRecord(grant);
     }
     if (grants.size > 0) this.#known.set(name, [...grants]);
     else this.#known.delete(name);
@@ -62,7 +69,9 @@ export class Grants {
   /** A grant stands while its port accepts connections, even silently, unless the answer shows another owner. */
   async #stands(grant: Grant, secret: string | undefined): Promise<boolean> {
     const join = { intent: 'find', channel: grant.channel, group: this.#group, pid: process.pid } as const;
-    const answer = await ask(grant.port, join, { secret, timeout: PROBE_TIMEOUT });
+    const { signal } = (this.#probes ??= new AbortController());
+    setMaxListeners(0, signal);
+    const answer = await ask(grant.port, join, { secret, timeout: PROBE_TIMEOUT, signal });
     if ('connection' in answer) answer.connection.destroy();
     // A grantee hangs up when it is out of file descriptors, and fails the proof if the secret is replaced meanwhile.
     if (answer.is === 'lost' || answer.is === 'distrusted') return isRunning(grant);

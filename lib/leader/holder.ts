@@ -41,7 +41,7 @@ export class Holder extends Listener {
 
   private constructor(server: Server, tenant: Tenant) {
     super(server, tenant);
-    this.#grants = new Grants(this.group, () => !this.isClosed);
+    this.#grants = new Grants(this.group);
     this.#record = { group: this.group, port: this.port, pid: process.pid };
     replaceRecord(this.#record);
     this.maintain(this.#record);
@@ -53,6 +53,7 @@ export class Holder extends Listener {
     removeRecord(this.#record);
     holders.delete(this.group);
     this.close();
+    this.#grants.close();
     for (const name of this.#waiting.keys()) this.#wake(name);
   }
 

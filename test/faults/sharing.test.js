@@ -295,6 +295,20 @@ describe("a channel that the port's holder lacks", () => {
     assert.deepEqual(leadersOfB(), [grantee.pid]);
   });
 
+  it('leaves no handle in a holder that closes while it probes a grantee', async () => {
+    const [holder, grantee] = await world.group(A, B);
+    const [{ port }] = world.grants();
+    await grantee.kill();
+    const silent = await world.squat(() => {}, port);
+    await world.spawn().create(B);
+    await until(() => silent.accepted > 0);
+    const left = await holder.run(async ({ cluster, client }) => {
+      await cluster.close(client);
+      return process.getActiveResourcesInfo().filter(name => /TCP|Timeout/.test(name));
+    });
+    assert.deepEqual(left, []);
+  });
+
   it('stays with a grantee that is out of file descriptors', async () => {
     await world.group(A);
     const late = world.spawn();

@@ -92,7 +92,9 @@ class Child {
 
   /** Lets it exit by itself, which it does only if it has no handle left. Resolves to its exit code. */
   async finish() {
-    await this.run(() => void process.channel.unref());
+    await this.run(() => {
+      process.channel.unref();
+    });
     await until(() => this.status !== undefined, `pid ${this.pid} to exit by itself`, 5000);
     return this.status;
   }
