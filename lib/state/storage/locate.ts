@@ -42,6 +42,12 @@ export async function locate(url: string, space: string): Promise<Location> {
       return locateFolder(url, space);
     case 'memory':
       return { election: { name: `${space}:memory:${rest}`, singleMode: true }, open: openMemory };
+    case 'mpm':
+      if (space === 'mesh' && rest) return { election: { name: `mesh:mpm:${rest}`, identity: rest }, open: openMemory };
+      throw new ClusterError(
+        'BAD_URL',
+        'mpm: stores nothing, so it is only for a mesh, and needs an id, as in mpm:shop',
+      );
     default:
       throw new ClusterError('BAD_URL', `a store's URL starts with file: or memory:, as in file:./run/state`);
   }
