@@ -14,7 +14,7 @@ async function mpmPlace() {
 }
 
 /** Gives each test of the enclosing `describe` a new place, and closes whatever joined it. */
-function useMesh(newPlace = filePlace) {
+function useMesh(newPlace = async () => filePlace()) {
   let peers;
   let children;
   let joined;
