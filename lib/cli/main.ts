@@ -17,6 +17,9 @@ const VERBS: readonly (readonly [verb: string, module: string, summary: string])
   ['listen', './state.js', 'Print a subtree, then its changes'],
   ['dump', './state.js', "Print all of a store's keys and documents"],
   ['run', './state_run.js', 'Run a program in any language as a peer of a store'],
+  ['peers', './mesh.js', "List a mesh's peers, or those that match a query"],
+  ['send', './mesh.js', 'Send a message, a request or a job to the peers that match a query'],
+  ['queues', './mesh.js', "Show a mesh's queues, and read or retry their dead letters"],
 ];
 
 function overview(): string {

@@ -34,10 +34,10 @@ function choice(flags: Flags, names: string[]): string | undefined {
   return given[0];
 }
 
-function show<Item>(items: Item[], flags: Flags, head: string[], row: (item: Item) => unknown[], numeric?: number): void {
+function show<Item>(items: Item[], flags: Flags, head: string[], row: (item: Item) => unknown[]): void {
   if (flags.json) return items.forEach(print);
   const rows = items.map(item => row(item).map(cell => plainText(String(cell))));
-  process.stdout.write(`${columns([head, ...rows], numeric).join('\n')}\n`);
+  process.stdout.write(`${columns([head, ...rows]).join('\n')}\n`);
 }
 
 /** A mistyped folder is not made into a mesh, where a queued message would never be seen. */
@@ -48,7 +48,8 @@ async function withMesh(
   use: (peer: MeshPeer) => Promise<number | void>,
 ): Promise<number> {
   const folder = folderOf(url);
-  if (folder && !existsSync(joinPath(folder, 'mesh.mdb'))) return complain(Exit.notFound, `there is no mesh in ${folder}`);
+  if (folder && !existsSync(joinPath(folder, 'mesh.mdb')))
+    return complain(Exit.notFound, `there is no mesh in ${folder}`);
   const port = wholeFlag(flags, 'port', 1, 65_535);
   const cluster = { ...(port && { port }), ...(flags.scope !== undefined && { scope: flags.scope as string }) };
   let peer: MeshPeer | undefined;
@@ -100,7 +101,14 @@ ${QUERY_HELP} PAYLOAD is JSON, or else is taken as a string.
       --queue NAME      Store it in this queue, and print its id
   -s, --string          Take PAYLOAD as a string, even if it looks like JSON
 ${MEETING_HELP}`,
-  flags: { ...MEETING, broadcast: SWITCH, request: SWITCH, timeout: TEXT, queue: TEXT, string: { ...SWITCH, short: 's' } },
+  flags: {
+    ...MEETING,
+    broadcast: SWITCH,
+    request: SWITCH,
+    timeout: TEXT,
+    queue: TEXT,
+    string: { ...SWITCH, short: 's' },
+  },
   arity: [3, 3],
   run([url, query, payload], flags, signal) {
     const mode = choice(flags, ['broadcast', 'request', 'queue']);
@@ -117,7 +125,7 @@ ${MEETING_HELP}`,
 };
 
 async function printDeadLetters(peer: MeshPeer, queue: string): Promise<void> {
-  for (let offset = 0, page; (page = await peer.deadLetters(queue, { offset, limit: PAGE })).length > 0; ) {
+  for (let offset = 0, page; (page = await peer.deadLetters(queue, { offset, limit: PAGE })).length > 0;) {
     page.forEach(print);
     offset += page.length;
   }
@@ -153,7 +161,7 @@ ${MEETING_HELP}`,
       else if (action === 'purge') print(await peer.queuePurge(name!));
       else {
         const head = Object.keys(found[0]!).map(field => field.toUpperCase());
-        show(found, flags, head, Object.values, 1);
+        show(found, flags, head, Object.values);
       }
       return Exit.ok;
     });

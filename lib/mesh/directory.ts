@@ -17,6 +17,13 @@ export interface Answer {
   plan: Plan;
   /** The matches, or with a selector those that tie for the best. */
   peers: readonly Entry[];
+  /** Whether a selector was applied, which leaves one peer even for a broadcast. */
+  isRanked: boolean;
+}
+
+function answerOf(plan: Plan, candidates: readonly Entry[]): Answer {
+  const matches = match(plan, candidates);
+  return { plan, peers: best(matches), isRanked: matches.ranking !== undefined };
 }
 
 const MAX_CACHED = 1024;
@@ -27,7 +34,7 @@ export class Directory {
   readonly #byName = new Map<string, Entry>();
   readonly #everyone = new Group();
   readonly #applications = new Map<string, Group>();
-  readonly #answers = new Map<string, Answer & { version: object | undefined }>();
+  readonly #answers = new Map<string, { answer: Answer; version: object | undefined }>();
 
   constructor(namespace: string) {
     this.#namespace = namespace;
@@ -63,17 +70,13 @@ export class Directory {
   }
 
   answer(query: string): Answer {
-    let answer = this.#answers.get(query);
-    if (!answer) {
-      if (this.#answers.size >= MAX_CACHED) this.#answers.clear();
-      this.#answers.set(query, (answer = { plan: unpackQuery(query), peers: [], version: undefined }));
-    }
-    const { plan } = answer;
+    const known = this.#answers.get(query);
+    const plan = known?.answer.plan ?? unpackQuery(query);
     const group = plan.application === undefined ? this.#everyone : this.#applications.get(plan.application);
-    if (answer.version !== group?.version) {
-      answer.peers = group ? best(match(plan, this.#candidates(plan, group))) : [];
-      answer.version = group?.version;
-    }
+    if (known && known.version === group?.version) return known.answer;
+    const answer = answerOf(plan, group ? this.#candidates(plan, group) : []);
+    if (this.#answers.size >= MAX_CACHED) this.#answers.clear();
+    this.#answers.set(query, { answer, version: group?.version });
     return answer;
   }
 
@@ -81,7 +84,7 @@ export class Directory {
   answerWithAddress(query: string): Answer {
     const plan = unpackQuery(query);
     const servers = this.entries.filter(({ member }) => member.address !== null);
-    return { plan, peers: best(match(plan, servers)) };
+    return answerOf(plan, servers);
   }
 
   #candidates({ application, clientId }: Plan, group: Group): readonly Entry[] {

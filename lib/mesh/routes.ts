@@ -37,7 +37,7 @@ function pick({ peers }: Answer, key: string | null): Member | undefined {
 }
 
 function pickAll(answer: Answer, key: string | null): Member[] {
-  if (key === null && !answer.plan.ranking) return answer.peers.map(({ member }) => member);
+  if (key === null && !answer.isRanked) return answer.peers.map(({ member }) => member);
   const member = pick(answer, key);
   return member ? [member] : [];
 }

@@ -18,7 +18,14 @@ describe('proxy', () => {
       if (url === '/endless') return void response.write('start');
       if (url === '/hang-up') return void request.socket.destroy();
       if (url === '/moved') return void response.writeHead(302, { location: '/elsewhere' }).end();
-      const echo = { clientId, method, url, type: headers['content-type'], tag: headers.tag, body: await text(request) };
+      const echo = {
+        clientId,
+        method,
+        url,
+        type: headers['content-type'],
+        tag: headers.tag,
+        body: await text(request),
+      };
       response.writeHead(url === '/teapot' ? 418 : 200).end(JSON.stringify(echo));
     });
     servers.push(server);
@@ -65,16 +72,26 @@ describe('proxy', () => {
     await assert.rejects(caller.proxy({}, { route: '/silent', timeout: 50 }), { code: 'NO_REPLY' });
     const response = await caller.proxy({}, { route: '/endless', timeout: 400 });
     await assert.rejects(response.text(), { code: 'NO_REPLY' });
-    await assert.rejects(caller.proxy({}, { route: '/silent', signal: AbortSignal.timeout(20) }), { name: 'TimeoutError' });
+    await assert.rejects(caller.proxy({}, { route: '/silent', signal: AbortSignal.timeout(20) }), {
+      name: 'TimeoutError',
+    });
   });
 
   it('names the cause of a failure', async () => {
     const port = await serve('a');
-    await assert.rejects(echo({}, { route: '/hang-up' }), { code: 'PROXY_FAILED', message: new RegExp(`:${port} failed`) });
+    await assert.rejects(echo({}, { route: '/hang-up' }), {
+      code: 'PROXY_FAILED',
+      message: new RegExp(`:${port} failed`),
+    });
     for (const request of [{}, { route: '/', body: 'with GET' }, { route: '/', headers: { tag: 'a\r\nb: c' } }]) {
       await assert.rejects(echo({}, request), { code: 'BAD_ARGUMENT' });
     }
-    for (const address of ['127.0.0.1:1', 'file:///x', `http://user:word@127.0.0.1:${port}`, `http://127.0.0.1:${port}?a`]) {
+    for (const address of [
+      '127.0.0.1:1',
+      'file:///x',
+      `http://user:word@127.0.0.1:${port}`,
+      `http://127.0.0.1:${port}?a`,
+    ]) {
       await assert.rejects(mesh.join('b', { address }), { code: 'BAD_ARGUMENT', message: /address/ });
     }
   });

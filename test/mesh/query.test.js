@@ -63,7 +63,7 @@ const TABLE = [
   ['$ncontains', '/text', [], ['z']],
   ['$ncontains', '/nothing', [], [1]],
 ];
-const OPERATORS = [...new Set(TABLE.map(([op]) => op))];
+const OPERATORS = [...new Set(TABLE.map(([op]) => op))].map(String);
 // prettier-ignore
 const MISSING = [
   '/none', '/n/x', '/nothing/x', '/tags/4', '/tags/-1', '/tags/01', '/tags/length', '/text/0', '/constructor', '/__proto__',
@@ -82,13 +82,13 @@ describe('a query', () => {
   for (const op of OPERATORS) {
     it(`applies ${op}, which never holds for a missing path`, async () => {
       for (const [, path, yes, no] of TABLE.filter(row => row[0] === op)) {
-        for (const value of [...yes, ...no]) {
-          assert.equal(await holds(test(path, op, value)), yes.includes(value), `${path} ${op} ${JSON.stringify(value)}`);
+        for (const value of [yes, no].flat()) {
+          assert.equal(await holds(test(path, op, value)), yes.includes(value), JSON.stringify([path, op, value]));
         }
       }
       const values = op.endsWith('in') ? [[], [null]] : /[gl]te?$/.test(op) ? [-1, 99, 'p'] : [null, 4, 'p', {}];
       for (const path of MISSING) {
-        for (const value of values) assert.equal(await holds(test(path, op, value)), false, `${path} ${op}`);
+        for (const value of values) assert.equal(await holds(test(path, op, value)), false, path);
         assert.equal(await holds({ path: '/tags', op, to: { path } }), false);
       }
     });
@@ -146,7 +146,9 @@ describe('a query', () => {
   it('spreads keys evenly, and moves only the 1/n that a leaving peer had', async () => {
     const workers = await Promise.all(range(10).map(n => mesh.join(`w${n}`, { application: 'pool' })));
     const owners = async () =>
-      idsOf((await Promise.all(range(10_000).map(n => peer.findClients({ application: 'pool', key: `user-${n}` })))).flat());
+      idsOf(
+        (await Promise.all(range(10_000).map(n => peer.findClients({ application: 'pool', key: `user-${n}` })))).flat(),
+      );
     const share = (list, id) => list.filter(owner => owner === id).length / list.length;
     const before = await owners();
     for (const { clientId } of workers) assert.ok(Math.abs(share(before, clientId) - 1 / 10) < 0.012);

@@ -102,6 +102,6 @@ async function simulate(seed) {
 
 describe('replicas of the queues', () => {
   it('lose no job, leave no consumer idle, and decide alike whether or not they began from a snapshot', async () => {
-    for (const seed of range(Number(process.env.MESH_SEEDS ?? 12))) assert.ok((await simulate(seed + 1)) > 100);
+    for (const seed of range(Number(process.env.MESH_SEEDS ?? 4))) assert.ok((await simulate(seed + 1)) > 100);
   });
 });

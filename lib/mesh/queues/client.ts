@@ -136,8 +136,8 @@ export class QueueClient {
 
   #listen(): Feed {
     const feed = this.#session.watch<string[], Delivery>('queues', null, {
-      snapshot: held => held.forEach(text => this.#receive(JSON.parse(text) as Delivery)),
-      event: delivery => this.#receive(delivery),
+      snapshot: held => held.forEach(text => this.#receive(JSON.parse(text) as Delivery, text.length)),
+      event: (delivery, size) => this.#receive(delivery, size),
     });
     // A subscription may have been stored all the same, and its jobs must still arrive.
     feed.ready.catch((error: unknown) => {
@@ -146,10 +146,10 @@ export class QueueClient {
     return feed;
   }
 
-  #receive(delivery: Delivery): void {
+  #receive(delivery: Delivery, size: number): void {
     if (delivery[0] <= this.#lastDelivery || this.#isClosed) return;
     this.#lastDelivery = delivery[0];
-    this.#inbox.put(new DeliveredJob(delivery, this.#judge), delivery[5]);
+    this.#inbox.put(new DeliveredJob(delivery, this.#judge), size);
   }
 
   #write(command: Command): Promise<unknown> {

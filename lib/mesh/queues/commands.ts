@@ -22,5 +22,5 @@ export type Verdict =
 export type Question = ['stats', namespace: string] | ['dead', queue: string, offset: number, limit: number];
 
 /** An event of a consumer's feed. The snapshot is a list of them: all that it holds. */
-export type Delivery = [delivery: number, queue: string, id: number, attempt: number, body: JobBody, size: number];
+export type Delivery = [delivery: number, queue: string, id: number, attempt: number, body: JobBody];
 export type DeadJob = [id: number, query: string, key: string | null, body: string, attempts: number, reason: string];

@@ -18,7 +18,7 @@ const MAX_SIZE = 2 ** 29;
 const MAX_PAGE_SIZE = 2 ** 24;
 
 function deliveryText({ delivery, lane, id, failures, body }: Job): string {
-  return `[${delivery},${JSON.stringify(lane.queue.name)},${id},${failures + 1},${body},${body.length}]`;
+  return `[${delivery},${JSON.stringify(lane.queue.name)},${id},${failures + 1},${body}]`;
 }
 
 /** Every queue of a mesh. Who gets a job is decided as the log is applied, so all leaders agree without talking. */
