@@ -57,7 +57,7 @@ export function percentDecoded(text: string, what: string): string {
   }
 }
 
-function flag(query: URLSearchParams, name: string): boolean | undefined {
+export function flag(query: URLSearchParams, name: string): boolean | undefined {
   const value = query.get(name);
   if (value === null) return undefined;
   if (/^(|1|true|yes|on)$/i.test(value)) return true;

@@ -29,6 +29,7 @@ export class Attachment {
   readonly watches = new Map<number, Watch>();
   readonly #listener: (news: News) => void;
   readonly #rests = new Map<number, string>();
+  #reads = new Set<() => void>();
   #parts = 0;
   #events: (number | string)[] = [];
   #size = 0;
@@ -59,6 +60,24 @@ export class Attachment {
     const rest = this.#rests.get(number);
     this.#rests.delete(number);
     return rest === undefined ? undefined : this.split(rest);
+  }
+
+  /** Runs `read` once `fresh` resolves, or just before this peer's next write is applied, which it must not see. */
+  readWhen(fresh: Promise<unknown>, read: () => Promise<unknown>): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      let result: Promise<unknown> | undefined;
+      const run = (): void => void (result ??= read().then(resolve, reject));
+      this.#reads.add(run);
+      void fresh.then(run, reject).then(() => this.#reads.delete(run));
+    });
+  }
+
+  /** What runs the reads that are still waiting, if there are any. */
+  takeReads(): (() => void) | undefined {
+    if (this.#reads.size === 0) return undefined;
+    const reads = this.#reads;
+    this.#reads = new Set();
+    return () => reads.forEach(run => run());
   }
 
   unwatch(feed: number): void {

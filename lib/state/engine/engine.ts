@@ -3,7 +3,7 @@ import { ClusterError, codeOf } from '../../errors.js';
 import type { Json } from '../json.js';
 import type { HostLink, OpenStorage, Storage } from '../storage/storage.js';
 import { Attachment, type News, type Part } from './attachment.js';
-import { Log } from './log.js';
+import { type Done, Log } from './log.js';
 import type { Caller, Context, Letter, Machines, Peer, PeerDirectory } from './machine.js';
 import { type PeerCommand, Peers, type Restoration } from './peers.js';
 import { type Relayed, Roster } from './roster.js';
@@ -42,6 +42,7 @@ export class Engine {
   #sweeper: NodeJS.Timeout | undefined;
   #reachable = true;
   #hasRecovered = false;
+  #wasRefused = false;
   #witness: string | undefined;
   #failure: Error | undefined;
 
@@ -97,10 +98,11 @@ export class Engine {
     const attachment = this.#attached(id);
     attachment.retryJoin?.();
     const waiting: (() => void)[] = (attachment.afterWrite = []);
-    return this.#store(writer, seq, text, () => {
+    const then = (): void => {
       if (attachment.afterWrite === waiting) attachment.afterWrite = undefined;
       for (const run of waiting) run();
-    });
+    };
+    return this.#store(writer, seq, text, then, attachment.takeReads());
   }
 
   async call(id: string, timing: Timing, machine: string, request: unknown): Promise<unknown> {
@@ -161,10 +163,7 @@ export class Engine {
         }
       },
       relayed: message => this.#relayed(message as Relayed),
-      reachable: yes => {
-        this.#reachable = yes;
-        for (const attachment of this.#roster.attachments.values()) attachment.tell('reachable', yes);
-      },
+      reachable: (yes, reason) => this.#setReachable(yes, reason),
     });
     const log = new Log(this.#storage, {
       create: () => this.#createState(),
@@ -184,6 +183,15 @@ export class Engine {
     this.#roster.sweep(Infinity);
     this.#sweeper = setInterval(() => this.#roster.sweep(SWEEP_INTERVAL), SWEEP_INTERVAL).unref();
     for (const machine of this.#state!.machines.values()) machine.start?.();
+  }
+
+  /** An outage shows as staleness. A refusal needs someone to act, so it is also reported, once. */
+  #setReachable(yes: boolean, reason?: Error): void {
+    if (codeOf(reason) === 'REDIS_REFUSED' && !this.#wasRefused) this.#report(reason);
+    this.#wasRefused = !yes && (this.#wasRefused || codeOf(reason) === 'REDIS_REFUSED');
+    if (yes === this.#reachable) return;
+    this.#reachable = yes;
+    for (const attachment of this.#roster.attachments.values()) attachment.tell('reachable', yes);
   }
 
   #createState(): State {
@@ -247,13 +255,14 @@ export class Engine {
     return this.#writer.write(machine, JSON.stringify(command));
   }
 
-  #store(writer: string, seq: number, text: string, then?: () => void): Promise<string> {
+  #store(writer: string, seq: number, text: string, then?: () => void, before?: () => void): Promise<string> {
     return new Promise((resolve, reject) => {
-      this.#log!.submit(writer, seq, text, answer => {
+      const done: Done = answer => {
         if (typeof answer === 'string') resolve(answer);
         else reject(answer);
         then?.();
-      });
+      };
+      this.#log!.submit(writer, seq, text, done, before);
     });
   }
 
@@ -271,7 +280,7 @@ export class Engine {
     const catchingUp = timing === 'fresh' && this.#catchUp();
     if (catchingUp) {
       const written = afterWrite && new Promise<void>(resolve => afterWrite.push(resolve));
-      return Promise.all([written, catchingUp]).then(later);
+      return attachment.readWhen(Promise.all([written, catchingUp]), later);
     }
     if (afterWrite) return new Promise(resolve => afterWrite.push(() => resolve(later())));
     return run(attachment.caller!, attachment);

@@ -12,6 +12,7 @@ interface Submission {
   seq: number;
   text: string;
   waiting: Done[];
+  before: (() => void) | undefined;
 }
 
 export interface LogUser {
@@ -61,12 +62,13 @@ export class Log {
     });
   }
 
-  submit(writer: string, seq: number, text: string, done: Done): void {
+  /** `before` is called just before the request is applied. */
+  submit(writer: string, seq: number, text: string, done: Done, before?: () => void): void {
     if (this.#ended) return done(this.#ended);
     const key = `${seq} ${writer}`;
     const earlier = this.#submitted.get(key);
     if (earlier) return void earlier.waiting.push(done);
-    const submission = { writer, seq, text, waiting: [done] };
+    const submission = { writer, seq, text, waiting: [done], before };
     this.#submitted.set(key, submission);
     this.#unsent.push(submission);
     this.#appending ??= this.#append();
@@ -146,7 +148,11 @@ export class Log {
     const [time, ...requests] = JSON.parse(entry) as [number, ...Request[]];
     this.#position++;
     this.#sizeUntilCompaction -= entry.length + ENTRY_OVERHEAD;
-    for (const request of requests) this.#answer(request[0], request[1], this.#state.apply(request, time));
+    for (const request of requests) {
+      const [writer, seq] = request;
+      this.#submitted.get(`${seq} ${writer}`)?.before?.();
+      this.#answer(writer, seq, this.#state.apply(request, time));
+    }
   }
 
   /** Resolves once the state has been copied out; storing the copy goes on behind. A failure only keeps the log long. */

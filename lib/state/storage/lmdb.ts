@@ -8,7 +8,7 @@ import type * as Lmdb from 'lmdb' with { 'resolution-mode': 'require' };
 import { ClusterError, codeOf, messageOf } from '../../errors.js';
 import { requirePeer } from '../../optional.js';
 import { findDamage } from './lmdb_check.js';
-import { FORMAT, type Snapshot, type Storage } from './storage.js';
+import { checkFormat, FORMAT, type Snapshot, type Storage } from './storage.js';
 import { Tail } from './tail.js';
 
 /** A number is an entry of the log. The version of 'head' is the number of the last entry. */
@@ -59,11 +59,7 @@ class LmdbStorage implements Storage {
   }
 
   open(): void {
-    const format = Number(this.#get('format'));
-    if (format !== FORMAT) {
-      const problem = `${this.#file} has format ${format}, and this release reads format ${FORMAT}`;
-      throw new ClusterError('STORE_FORMAT', `${problem}: upgrade cluster-baton`);
-    }
+    checkFormat(this.#file, Number(this.#get('format')));
     this.#snapshot = JSON.parse(this.#get('snapshot')) as { position: number; chunks: number };
     this.#head = this.#inherited = Number(this.#get('head'));
     const versions = (['head', 'snapshot'] as const).map(key => this.#db.getEntry(key)?.version);

@@ -3,8 +3,11 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { ClusterError, messageOf } from '../../errors.js';
 import type cluster from '../../index.js';
+import { addressOf, labelOf } from '../../redis/address.js';
+import { loadDriver } from '../../redis/connection.js';
 import { openLmdb } from './lmdb.js';
 import { openMemory } from './memory.js';
+import { openRedis } from './redis.js';
 import type { OpenStorage } from './storage.js';
 
 /** What a URL stands for: which processes meet, and the storage that their leader opens. */
@@ -34,12 +37,23 @@ async function locateFolder(url: string, space: string): Promise<Location> {
   }
 }
 
+function locateRedis(url: string, space: string): Location {
+  const address = addressOf(url);
+  // A follower that loaded the driver only on taking over would make every failover wait for it.
+  loadDriver();
+  const election = { name: `${space}:${labelOf(address)}`, identity: JSON.stringify(address) };
+  return { election, open: user => openRedis(address, space, user) };
+}
+
 /** `space` keeps apart the logs of different features at one URL. */
 export async function locate(url: string, space: string): Promise<Location> {
   const [, scheme = '', rest = ''] = /^([a-z][a-z\d+]*):(.*)$/is.exec(url) ?? [];
   switch (scheme.toLowerCase()) {
     case 'file':
       return locateFolder(url, space);
+    case 'redis':
+    case 'rediss':
+      return locateRedis(url, space);
     case 'memory':
       return { election: { name: `${space}:memory:${rest}`, singleMode: true }, open: openMemory };
     case 'mpm':
@@ -49,6 +63,6 @@ export async function locate(url: string, space: string): Promise<Location> {
         'mpm: stores nothing, so it is only for a mesh, and needs an id, as in mpm:shop',
       );
     default:
-      throw new ClusterError('BAD_URL', `a store's URL starts with file: or memory:, as in file:./run/state`);
+      throw new ClusterError('BAD_URL', `a store's URL starts with file:, redis:// or memory:, as in file:./run/state`);
   }
 }

@@ -1,5 +1,13 @@
+import { ClusterError } from '../../errors.js';
+
 /** The version of everything stored: the layout, the entries, the snapshot, and what each command means. */
 export const FORMAT = 1;
+
+export function checkFormat(what: string, format: number): void {
+  if (format === FORMAT) return;
+  const problem = `${what} has format ${format}, and this release reads format ${FORMAT}`;
+  throw new ClusterError('STORE_FORMAT', `${problem}: upgrade cluster-baton`);
+}
 
 export interface Snapshot {
   /** The last entry that it includes; 0 for a new store, which has no chunks. */
@@ -60,9 +68,11 @@ export interface StorageUser {
   /** A message from another leader's `relay`. */
   relayed(message: unknown): void;
   /** Whether the storage can be reached; while it cannot, replicas are marked stale. */
-  reachable(yes: boolean): void;
+  reachable(yes: boolean, reason?: Error): void;
   /** How far the log had got. Peers keep this, so that data lost during a failover is still missed. */
   witnessed(witness: string): void;
+  /** How many chunks of a snapshot have crossed the network, either way. */
+  progress?: (done: number, total: number) => void;
 }
 
 export type OpenStorage = (user: StorageUser) => Promise<Storage>;
