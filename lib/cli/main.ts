@@ -16,6 +16,8 @@ const VERBS: readonly (readonly [verb: string, module: string, summary: string])
   ['remove', './state.js', 'Remove a key, a subtree or items of a list'],
   ['listen', './state.js', 'Print a subtree, then its changes'],
   ['dump', './state.js', "Print all of a store's keys and documents"],
+  ['export', './transfer.js', 'Write a store to a file, as a backup or to move it'],
+  ['import', './transfer.js', 'Make a new store from an export'],
   ['run', './state_run.js', 'Run a program in any language as a peer of a store'],
   ['peers', './mesh.js', "List a mesh's peers, or those that match a query"],
   ['send', './mesh.js', 'Send a message, a request or a job to the peers that match a query'],
