@@ -22,6 +22,7 @@ const VERBS: readonly (readonly [verb: string, module: string, summary: string])
   ['peers', './mesh.js', "List a mesh's peers, or those that match a query"],
   ['send', './mesh.js', 'Send a message, a request or a job to the peers that match a query'],
   ['queues', './mesh.js', "Show a mesh's queues, and read or retry their dead letters"],
+  ['serve', './serve.js', 'Keep a store and its WebSocket gateway up without an app'],
 ];
 
 function overview(): string {
