@@ -26,6 +26,7 @@ export class Candidate {
   #holder: Holder | undefined;
   #lastDialled: number;
   #hasSecret = false;
+  #hasFollowed = false;
   #hasToldDifference = false;
 
   constructor(settings: Settings, channelSettings: ChannelSettings, makeHost: () => Host, signal: AbortSignal) {
@@ -59,6 +60,7 @@ export class Candidate {
     const follower = { methods, canLead: isLeader !== false, transcoded: transcode !== undefined, maxMessageSize };
     const intent = isLeader ? 'find' : 'follow';
     const answer = await this.#ask(port, { intent, follower, wait: mayLead ? 0 : wait });
+    this.#hasFollowed ||= answer.is === 'accepted';
     if (answer.is === 'vacant' && mayLead) return this.#claim(answer.differing ?? []);
     if (answer.is !== 'redirect') return answer;
     const second = await this.#ask(answer.port, { intent, follower });
@@ -73,7 +75,7 @@ export class Candidate {
   }
 
   async #takePort(): Promise<Seat | undefined> {
-    const holder = (this.#holder ??= await Holder.hold(this.#tenant));
+    const holder = (this.#holder ??= await Holder.hold(this.#tenant, this.#hasFollowed));
     if (!holder) return undefined;
     const channel = new Channel(this.#makeHost(), this.#channelSettings);
     const opened = await holder.open(channel, this.#tenant);

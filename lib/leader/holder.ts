@@ -11,6 +11,8 @@ import { bind, Listener, type Tenant } from './listener.js';
 const holders = new Map<number, Promise<Holder | undefined>>();
 
 const LONGEST_WAIT = 5000;
+/** After a takeover the waiting followers come first: no election depends on the holder's own record. */
+const RECORD_DELAY = 25;
 /** Grants that nobody asks for again are first looked at when this many names are remembered. */
 const FIRST_SWEEP = 256;
 
@@ -25,26 +27,31 @@ export class Holder extends Listener {
   #sweepAt = FIRST_SWEEP;
 
   /** Wins the port or shares this process's hold on it, until `release`. Undefined if another process has it. */
-  static async hold(tenant: Tenant): Promise<Holder | undefined> {
+  static async hold(tenant: Tenant, isTakeover: boolean): Promise<Holder | undefined> {
     const { group } = tenant;
     let binding = holders.get(group);
     if (!binding) {
-      binding = bind(group, tenant).then(server => server && new Holder(server, tenant));
+      binding = bind(group, tenant).then(server => server && new Holder(server, tenant, isTakeover));
       holders.set(group, binding);
       void binding.catch(() => undefined).then(holder => holder ?? holders.delete(group));
     }
     const holder = await binding;
-    if (holder?.isClosed) return Holder.hold(tenant);
+    if (holder?.isClosed) return Holder.hold(tenant, isTakeover);
     holder?.tenants.add(tenant);
     return holder;
   }
 
-  private constructor(server: Server, tenant: Tenant) {
+  private constructor(server: Server, tenant: Tenant, isTakeover: boolean) {
     super(server, tenant);
     this.#grants = new Grants(this.group);
     this.#record = { group: this.group, port: this.port, pid: process.pid };
-    replaceRecord(this.#record);
-    this.maintain(this.#record);
+    const record = (): void => {
+      if (this.isClosed) return;
+      replaceRecord(this.#record);
+      this.maintain(this.#record);
+    };
+    if (isTakeover) setTimeout(record, RECORD_DELAY).unref();
+    else record();
   }
 
   release(tenant: Tenant): void {

@@ -97,7 +97,7 @@ export class Listener {
   #accept(socket: Socket): void {
     const [tenant] = this.tenants;
     const connection = this.#doorway.enter(socket, tenant!.connectTimeout);
-    this.#greet(connection).then(
+    this.#greet(connection, `${socket.remoteAddress}:${socket.remotePort}`).then(
       taken => (taken ? this.#doorway.leave(connection) : this.#doorway.dismiss(connection)),
       (error: unknown) => {
         if (codeOf(error) === 'FOLDER_UNUSABLE') tenant!.warn(messageOf(error));
@@ -107,13 +107,13 @@ export class Listener {
   }
 
   /** Resolves to whether a channel took the connection. */
-  async #greet(connection: Connection): Promise<boolean> {
+  async #greet(connection: Connection, from: string): Promise<boolean> {
     const registration = await connection.nextPacket();
     const name = registration?.json.channelName;
     if (registration?.json.type !== 'register_channel' || typeof name !== 'string' || this.isClosed) return false;
     const tenant = this.#tenantFor(name);
     if (isOldRegistration(registration)) return this.#greetOldPeer(connection, registration, name, tenant);
-    if (!(await challenge(connection, registration, { channel: name, port: this.port, secret: tenant.secret }))) {
+    if (!(await challenge(connection, registration, { channel: name, port: this.port, from, secret: tenant.secret }))) {
       return false;
     }
     this.#doorway.trust(connection);

@@ -99,8 +99,9 @@ export class Connection implements Wire {
     this.#read();
   }
 
-  sendPacket(packet: Packet): void {
-    if (this.#state === 'open') this.#write(encodePacket(packet), undefined);
+  /** Two packets leave in one write, so that the peer is woken once. */
+  sendPacket(packet: Packet, next?: Packet): void {
+    if (this.#state === 'open') this.#write(encodePacket(packet), next && encodePacket(next));
   }
 
   use(codec: Codec, limit: number): void {

@@ -69,7 +69,8 @@ export async function ask(port: number, join: Join, { secret, timeout, signal }:
       socket.resetAndDestroy();
       return { is: 'nobody' };
     }
-    const found = await introduce(connection, { channel: join.channel.name, port, secret }, timeout);
+    const party = { channel: join.channel.name, port, from: `${socket.localAddress}:${socket.localPort}`, secret };
+    const found = await introduce(connection, party, timeout, { json: { type: 'join', ...join } });
     if (found.is === 'old') return { ...found, connection };
     if (found.is === 'lost') return whyClosed();
     if (found.is === 'busy') return { is: 'retry' };
@@ -78,7 +79,6 @@ export async function ask(port: number, join: Join, { secret, timeout, signal }:
     // The answer may take longer than the handshake: the holder waits for a leader, or probes a grant.
     cancelDeadline();
     cancelDeadline = countdown(timeout + (join.wait ?? 0), giveUp);
-    connection.sendPacket({ json: { type: 'join', ...join } });
     const packet = await connection.nextPacket();
     if (packet?.json.type !== 'verdict') return { is: silent ? 'silent' : 'retry' };
     const verdict = packet.json as unknown as Verdict;

@@ -161,7 +161,7 @@ describe('stray bytes on the port', () => {
     for (const bytes of strays) {
       const socket = await world.connect();
       socket.write(bytes);
-      assert.doesNotMatch(String(await socket.gone), /"proof"|"verdict"/);
+      assert.doesNotMatch(String(await socket.gone), /"verdict"/);
     }
     for (const hangUp of ['end', 'resetAndDestroy']) {
       for (const length of [0, 5, 30]) {
@@ -172,6 +172,15 @@ describe('stray bytes on the port', () => {
     }
     await assertUndisturbed(leader, follower);
     assert.deepEqual(world.noted('work'), []);
+  });
+
+  it('get no proof from which to guess a secret that someone chose', async () => {
+    await world.group({ secret: 'hunter2' });
+    const socket = await world.connect();
+    socket.write(Buffer.concat([packet(registration), packet({ type: 'proof', proof: '0'.repeat(64) })]));
+    const heard = String(await socket.gone);
+    assert.match(heard, /"challenge".*"distrusted"/s);
+    assert.doesNotMatch(heard, /proof/);
   });
 
   it('have until connectTimeout to prove themselves, even if they keep coming', async () => {

@@ -462,6 +462,26 @@ describe('trust', () => {
     assert.doesNotMatch(heard, /hunter|password|join/);
   });
 
+  for (const [kind, options] of Object.entries({
+    "the folder's secret": {},
+    'a chosen secret': { secret: 'chosen' },
+  })) {
+    it(`does not pass through a program that held the port just before the leader (${kind})`, async () => {
+      const [leader, follower] = await world.spawnMany(2);
+      let between;
+      const server = await world.squat(socket => (between = socket));
+      await follower.create({ ...options, isLeader: false });
+      await until(() => between);
+      server.close();
+      await leader.join(options);
+      let isCut = false;
+      between.on('close', () => (isCut = true));
+      between.pipe(await world.connect()).pipe(between);
+      await follower.ready();
+      await until(() => isCut, 'the follower to hang up on the program in between', 2000);
+    });
+  }
+
   const UNUSABLE = {
     'is a file': () => fs.writeFileSync(world.userFolder, ''),
     'is a link': () => fs.symlinkSync(world.root, world.userFolder),
