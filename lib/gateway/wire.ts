@@ -9,7 +9,7 @@ export type Reader = (data: Buffer) => void;
 
 /** The bytes that count as one more frame. */
 const UNIT = 16 * 1024;
-/** The most that is read from a stranger in search of its first frame. */
+/** Reading stops after this many bytes from a client that has not been let in. */
 const MAX_GREETING = 64 * 1024;
 const PONG = toFrame(Signal.pong);
 const CLOSE = toFrame(Signal.close);
@@ -30,7 +30,7 @@ export class Wire {
   #phase: 'greeting' | 'open' | 'asked to stop' | 'stopped' | 'closed' = 'greeting';
   #reader: Reader | undefined;
   #greeted: ((text: string | undefined) => void) | undefined;
-  #hasHadFrame = false;
+  #greetingSize = 0;
   #hasLeft = false;
   #unanswered = 0;
   #credit: number;
@@ -59,7 +59,6 @@ export class Wire {
     }, limits.pingInterval);
 
     ws.on('message', (data, isBinary) => {
-      this.#hasHadFrame = true;
       if (this.#phase === 'closed') return;
       this.#inbox.push(isBinary ? null : (data as Buffer));
       this.#pump();
@@ -82,11 +81,10 @@ export class Wire {
       this.#pump();
     });
     socket.on('drain', () => this.#pump());
-    let greeting = 0;
     const count = (chunk: Buffer): void => {
-      if (this.#hasHadFrame || this.#phase !== 'greeting') socket.off('data', count);
-      else if ((greeting += chunk.length) > MAX_GREETING)
-        this.close(CloseCode.tooLarge, 'the first frame is too large');
+      if (this.#reader) return void socket.off('data', count);
+      this.#greetingSize += chunk.length;
+      this.#pump();
     };
     socket.on('data', count);
   }
@@ -188,6 +186,8 @@ export class Wire {
       this.#greeted(inbox.shift()?.toString());
       this.#greeted = undefined;
     }
+    const hasSaidEnough = !this.#reader && this.#greetingSize > MAX_GREETING;
+    if (hasSaidEnough && this.#greeted) return this.close(CloseCode.tooLarge, 'the first frame is too large');
     while (inbox.length > 0 && this.#mayRead()) this.#read(inbox.shift()!);
     if (inbox.length === 0) {
       if (this.#hasLeft) this.#phase = 'closed';
@@ -198,7 +198,7 @@ export class Wire {
       for (const timer of [this.#throttle, this.#idle, this.#pongDeadline, this.#closeDeadline]) clearTimeout(timer);
       return this.#resolveClosed();
     }
-    if (!this.isClosed && (inbox.length > 0 || !this.#hasCredit())) this.#ws.pause();
+    if (hasSaidEnough || (!this.isClosed && (inbox.length > 0 || !this.#hasCredit()))) this.#ws.pause();
     else if (this.#ws.isPaused) this.#ws.resume();
   }
 

@@ -1,10 +1,29 @@
 const assert = require('node:assert/strict');
+const { execFileSync } = require('node:child_process');
 const { once } = require('node:events');
+const fs = require('node:fs');
 const http = require('node:http');
+const https = require('node:https');
+const path = require('node:path');
 const { WebSocketServer } = require('ws');
 const { attachGateway } = require('cluster-baton/gateway');
+const { scratch } = require('../support/install');
+const { need } = require('../support/servers');
 const { until } = require('../support/until');
-const { DOCUMENT, GRANT, START, add, browser, cleanUp, defer, greeted, joined, raw, serve } = require('./support');
+const {
+  DOCUMENT,
+  GRANT,
+  START,
+  add,
+  browser,
+  cleanUp,
+  defer,
+  greeted,
+  joined,
+  listen,
+  raw,
+  serve,
+} = require('./support');
 
 const fail = (message, fields) => {
   throw Object.assign(new Error(message), fields);
@@ -48,6 +67,29 @@ describe('access to the gateway', () => {
     for (const origin of [undefined, 'https://app.example', `http://127.0.0.1:${port}`]) {
       assert.deepEqual((await joined(url, { origin })).init, START);
     }
+  });
+
+  it('works over TLS, where a page of the same host without it is foreign', async function () {
+    const file = path.join(scratch('tls'), 'server.pem');
+    const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1';
+    const args = [
+      ...request.split(' '),
+      '-addext',
+      'subjectAltName=IP:127.0.0.1',
+      '-keyout',
+      file,
+      '-out',
+      `${file}.crt`,
+    ];
+    execFileSync(need(this, 'openssl'), args, { stdio: 'pipe' });
+    const [key, cert] = [file, `${file}.crt`].map(name => fs.readFileSync(name));
+    const server = https.createServer({ key, cert });
+    attachGateway(server, { store: (await serve()).store, authorize: () => GRANT });
+    const host = `127.0.0.1:${await listen(server)}`;
+    await assert.rejects(raw(`wss://${host}`, { ca: cert, origin: `http://${host}` }), /403/);
+    const client = await joined(`wss://${host}`, { ca: cert, origin: `https://${host}` });
+    const frame = { id: 1, change: { text: ['=', 'é'.repeat(100_000)] } };
+    assert.deepEqual(await client.ask(frame), frame);
   });
 
   const verdicts = [
@@ -96,7 +138,7 @@ describe('access to the gateway', () => {
     const { url, server, store } = await serve({ path: '/live/' });
     const second = attachGateway(server, { store, path: '/other', authorize: () => GRANT });
     defer(() => second.close());
-    for (const path of ['/live', '/live/a', '/live?a', '/other']) assert.ok((await joined(url + path)).init);
+    for (const end of ['/live', '/live/a', '/live?a', '/other']) assert.ok((await joined(url + end)).init);
     assert.equal(second.connections, 1);
     await assert.rejects(raw(`${url}/lively`), /404/);
     const own = new WebSocketServer({ noServer: true });
@@ -139,7 +181,7 @@ describe('access to the gateway', () => {
     const { url, boards, errors } = await serve({
       authorize: ({ request }) => ({ ...DOCUMENT, eventFilter: filters[request.url] }),
     });
-    const clients = await Promise.all(Object.keys(filters).map(path => joined(url + path)));
+    const clients = await Promise.all(Object.keys(filters).map(end => joined(url + end)));
     await boards.update('a', {}, { events: [['secret']] });
     await boards.update('a', add(1), { events: [['secret'], ['open']] });
     await until(() => clients.every(({ frames }) => frames.at(-1)?.includes('count')));

@@ -26,10 +26,28 @@ describe("the gateway's limits", () => {
     assert.deepEqual(await document.dispatch(add(1)), { ...START, count: 1 });
   });
 
-  it('reads little from a client that has not given its token', async () => {
-    const client = await raw((await serve({ authorize: async ({ readToken }) => (await readToken()) && GRANT })).url);
-    client.send('x'.repeat(500_000));
-    assert.deepEqual(await client.closed, [1009, 'the first frame is too large']);
+  it('reads little from a client that it has not let in', async () => {
+    const authorize = async ({ readToken }) => (await readToken()) === 'right' && GRANT;
+    const { url, server } = await serve({ authorize, limits: { closeTimeout: 100 } });
+    for (const [greeting, code] of [
+      [[], 1009],
+      [['wrong'], 4401],
+    ]) {
+      const [[, socket], client] = await Promise.all([once(server, 'upgrade'), raw(url)]);
+      for (const frame of [...greeting, 'x'.repeat(4_000_000)]) client.send(frame);
+      assert.equal((await client.closed)[0], code);
+      assert.ok(socket.bytesRead < 300_000, `it read ${socket.bytesRead} bytes`);
+    }
+  });
+
+  it('keeps the frames that come while authorize is running', async () => {
+    let allow;
+    const { url, server } = await serve({ authorize: () => new Promise(resolve => (allow = resolve)) });
+    const [[, socket], client] = await Promise.all([once(server, 'upgrade'), raw(url)]);
+    client.send(sized(500_000, 1));
+    await until(() => socket.isPaused());
+    allow(GRANT);
+    assert.deepEqual([await client.json(), (await client.json()).id], [{ init: START }, 1]);
   });
 
   it('refuses a deep frame, and a number that is not finite', async () => {
