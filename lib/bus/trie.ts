@@ -1,6 +1,12 @@
+import { Sieve } from './sieve.js';
+
+/** A node with this many literal children gets a sieve. */
+const CROWD = 256;
+
 class Node<Value> {
   value: Value | undefined;
   literals: Map<string, Node<Value>> | undefined;
+  sieve: Sieve | undefined;
   /** The children for `+` and `#`. */
   one: Node<Value> | undefined;
   rest: Node<Value> | undefined;
@@ -12,8 +18,11 @@ class Node<Value> {
   setChild(level: string, child: Node<Value> | undefined): void {
     if (level === '+') this.one = child;
     else if (level === '#') this.rest = child;
-    else if (child) (this.literals ??= new Map()).set(level, child);
-    else this.literals?.delete(level);
+    else if (!child) this.literals?.delete(level);
+    else {
+      const literals = (this.literals ??= new Map()).set(level, child);
+      if (!this.sieve?.add(level)) this.sieve = literals.size < CROWD ? undefined : new Sieve(literals);
+    }
   }
 }
 
@@ -80,7 +89,7 @@ function collect<Value>(node: Node<Value>, topic: string, start: number, wildcar
   const slash = topic.indexOf('/', start);
   const end = slash < 0 ? topic.length : slash;
   const level = topic.slice(start, end);
-  const literal = node.literals?.get(level);
+  const literal = node.sieve?.mayHave(level) === false ? undefined : node.literals?.get(level);
   if (literal) collect(literal, topic, end + 1, true, found);
   if (wildcards && node.one && level !== '#') collect(node.one, topic, end + 1, true, found);
 }

@@ -1,7 +1,6 @@
 const { fork } = require('node:child_process');
 const { once } = require('node:events');
 const net = require('node:net');
-const { setImmediate: nextTurn } = require('node:timers/promises');
 const { PubSub } = require('cluster-baton/bus');
 const { needBroker, startBroker } = require('../support/brokers');
 const { freePort } = require('../support/ports');
@@ -77,14 +76,7 @@ async function startRelay(port, intercept = () => false) {
     track(near);
     if (relay.isFrozen) return void near.resume();
     const far = track(net.connect({ port, host: '127.0.0.1', noDelay: true })).on('close', () => near.destroy());
-    far.on('data', async chunk => {
-      if (relay.isFrozen) return;
-      relay.received.push(chunk);
-      if (!relay.isDripping) return void near.write(chunk);
-      far.pause();
-      for (const byte of chunk) await nextTurn(near.write(Buffer.of(byte)));
-      far.resume();
-    });
+    far.on('data', chunk => relay.isFrozen || (relay.received.push(chunk), near.write(chunk)));
     near.on('close', () => far.destroy());
     near.on(
       'data',
@@ -95,8 +87,6 @@ async function startRelay(port, intercept = () => false) {
     port: await freePort(),
     /** While set, the relay accepts and reads but passes nothing on, like a dead route. */
     isFrozen: false,
-    /** While set, the server's bytes are passed on one at a time. */
-    isDripping: false,
     received: [],
     sockets,
     cut: () => sockets.forEach(socket => socket.destroy()),

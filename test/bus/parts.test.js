@@ -35,6 +35,16 @@ describe('bus topic trie', () => {
     fc.assert(property, SEEDED);
   });
 
+  it('finds each of many siblings, as they come and go', () => {
+    const levels = Array.from({ length: 5000 }, (_, n) => `u${n}`);
+    const trie = trieOf(levels.slice(0, 2000), levels.slice(0, 1000));
+    for (const level of levels.slice(2000, 4000)) trie.set(level, `=${level}`);
+    assert.deepEqual(
+      levels.flatMap(level => trie.match(level)),
+      levels.slice(1000, 4000).map(level => `=${level}`),
+    );
+  });
+
   it('finds the patterns within a pattern, as the inverse of matching', () => {
     const property = fc.property(patterns, pattern, topic, (added, outer, name) => {
       const inner = added.filter(each => trieOf([outer]).match(each).length > 0);

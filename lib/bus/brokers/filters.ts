@@ -2,19 +2,17 @@ import { TopicTrie } from '../trie.js';
 import type { RefusedPatterns } from './connection.js';
 
 /** One subscription at the broker. An older one has a lower `id`. */
-export interface Filter<Label> {
+export interface Filter {
   pattern: string;
   id: number;
-  /** What the broker attaches to the copies that it sends for this filter. */
-  label: Label;
 }
 
-export interface FilterWire<Label> {
-  labelOf(pattern: string, id: number): Label;
+export interface FilterWire {
   /** Resolves to the broker's reason if it refuses. */
-  subscribe(filter: Filter<Label>): Promise<string | undefined>;
-  /** `onAnswer` must run exactly where the broker's answer lies among the incoming messages. */
-  unsubscribe(filter: Filter<Label>, onAnswer: () => void): Promise<unknown>;
+  subscribe(filter: Filter): Promise<string | undefined>;
+  unsubscribe(filter: Filter): Promise<unknown>;
+  /** Must turn false exactly where the broker's confirmation of `unsubscribe` lies among the incoming messages. */
+  isLive(filter: Filter): boolean;
 }
 
 /** Requests in flight at once; MQTT can number only 65,535. */
@@ -31,21 +29,21 @@ async function inWindows<Item>(items: Item[], request: (item: Item) => Promise<u
  * of its own, so the message crosses the network once. Where copies still come, from patterns that partly overlap or
  * while one filter replaces another, `owner` picks the one that counts.
  */
-export class Filters<Label> {
-  readonly #wire: FilterWire<Label>;
+export class Filters {
+  readonly #wire: FilterWire;
   readonly #wanted = new TopicTrie<string>();
-  readonly #held = new TopicTrie<Filter<Label>>();
+  readonly #held = new TopicTrie<Filter>();
   #lastId = 0;
 
-  constructor(wire: FilterWire<Label>) {
+  constructor(wire: FilterWire) {
     this.#wire = wire;
   }
 
-  /** The oldest filter that matches. */
-  owner(topic: string): Filter<Label> | undefined {
-    let owner: Filter<Label> | undefined;
+  /** The oldest live filter that matches. */
+  owner(topic: string): Filter | undefined {
+    let owner: Filter | undefined;
     for (const filter of this.#held.match(topic)) {
-      if (!owner || filter.id < owner.id) owner = filter;
+      if ((!owner || filter.id < owner.id) && this.#wire.isLive(filter)) owner = filter;
     }
     return owner;
   }
@@ -62,8 +60,7 @@ export class Filters<Label> {
       const widest = [...new Set(candidates)].filter(p => !this.#held.get(p) && this.#wanted.match(p).length === 1);
       const failed: string[] = [];
       await inWindows(widest, async pattern => {
-        const id = ++this.#lastId;
-        const filter = { pattern, id, label: this.#wire.labelOf(pattern, id) };
+        const filter = { pattern, id: ++this.#lastId };
         this.#held.set(pattern, filter);
         const reason = await this.#wire.subscribe(filter);
         if (reason === undefined) {
@@ -78,7 +75,10 @@ export class Filters<Label> {
       candidates = failed.flatMap(pattern => this.#wanted.within(pattern));
     }
 
-    await inWindows([...retired], filter => this.#wire.unsubscribe(filter, () => this.#held.delete(filter.pattern)));
+    await inWindows([...retired], async filter => {
+      await this.#wire.unsubscribe(filter);
+      this.#held.delete(filter.pattern);
+    });
     return refused;
   }
 }

@@ -24,6 +24,8 @@ const MAX_WINDOW = 1000;
 /** Names that a broker keeps for itself. It drops what is published there without a word. */
 const BROKERS_OWN = /^\$(SYS|share)(\/|$)/;
 
+const identifierOf = (filter: Filter): number => (filter.id % MAX_VARINT) + 1;
+
 function explained(error: Error): Error {
   return UNKNOWN_REFUSAL.test(error.message)
     ? new Error("a payload was refused; see the broker's message_size_limit")
@@ -37,10 +39,11 @@ export class MqttConnection implements Connection {
   readonly #sink: Sink;
   readonly #prefix: string;
   readonly #id = `baton${randomBytes(9).toString('hex')}`;
-  readonly #filters = new Filters<number>({
-    labelOf: (_, id) => (id % MAX_VARINT) + 1,
+  readonly #ended = new WeakSet<Filter>();
+  readonly #filters = new Filters({
     subscribe: filter => this.#subscribe(filter),
-    unsubscribe: (filter, onAnswer) => this.#unsubscribe(this.#prefix + filter.pattern, onAnswer),
+    unsubscribe: filter => this.#unsubscribe(this.#prefix + filter.pattern, () => this.#ended.add(filter)),
+    isLive: filter => !this.#ended.has(filter),
   });
   #client!: Mqtt.MqttClient;
   #isVersion5 = true;
@@ -118,7 +121,8 @@ export class MqttConnection implements Connection {
     const topic = name.slice(this.#prefix.length);
     const ids = packet.properties?.subscriptionIdentifier;
     if (ids !== undefined) {
-      const id = this.#filters.owner(topic)?.label ?? 0;
+      const owner = this.#filters.owner(topic);
+      const id = owner ? identifierOf(owner) : 0;
       if (Array.isArray(ids) ? !ids.includes(id) : ids !== id) return;
     }
     this.#sink.message(topic, payload.toString());
@@ -133,10 +137,10 @@ export class MqttConnection implements Connection {
     }
   }
 
-  async #subscribe(filter: Filter<number>): Promise<string | undefined> {
+  async #subscribe(filter: Filter): Promise<string | undefined> {
     const name = this.#prefix + filter.pattern;
     if (name.startsWith('$share/')) return 'MQTT keeps $share for shared subscriptions';
-    const properties = this.#hasIdentifiers ? { subscriptionIdentifier: filter.label } : undefined;
+    const properties = this.#hasIdentifiers ? { subscriptionIdentifier: identifierOf(filter) } : undefined;
     try {
       await this.#reply(this.#client.subscribeAsync(name, { qos: 0, rh: 2, properties }));
       return undefined;
