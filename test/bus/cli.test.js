@@ -81,7 +81,7 @@ describe('baton pub and sub', () => {
       [
         ['sub', `nats://u:hunter2@127.0.0.1:${await freePort()}`, 'a', '--port', `${await freePort()}`],
         1,
-        /ECONNREFUSED/,
+        /connection refused/,
       ],
     ];
     for (const [args, code, message] of cases) {
