@@ -2,6 +2,8 @@ import Base from 'sdk-base';
 import { build } from './client/builder.js';
 import { CLOSE } from './client/cluster_client.js';
 import { close } from './client/controls.js';
+import { emitGuarded } from './client/guard.js';
+import { defaultLogger } from './client/logger.js';
 import type { DelegateOptions } from './client/methods.js';
 import type { ClusterOptions } from './client/options.js';
 import { becomeReady, failReadyQuietly, watchListeners } from './client/sdk_base.js';
@@ -94,6 +96,10 @@ export class APIClientBase<Real = Untyped, Kinds = object> extends Base {
 
   get isClusterClientLeader(): boolean {
     return (this._client as ClientBase).isClusterClientLeader;
+  }
+
+  override emit(event: string | symbol, ...args: unknown[]): boolean {
+    return emitGuarded(this, event, args, error => defaultLogger.error(error));
   }
 
   close(): IfUntyped<Real, Untyped, Promise<void>> {

@@ -10,19 +10,23 @@ export function encodeArguments(codec: Codec, args: unknown[], carrier: unknown)
 
 /**
  * What a call that waited is given when its own process turns out to lead: the caller's objects, as for any call on a
- * leader, unless they have changed since the call was made.
+ * leader. Only plain data that the caller has changed since is replaced, by what it was when the call was made.
  */
 export function argumentsAsCalled(codec: Codec, { args, payload, carrier }: Call): unknown[] {
-  if (!payload) return args!;
+  if (!payload || args?.every(arg => typeof arg !== 'object')) return args!;
   const snapshot = codec.decode(payload) as unknown[];
-  if (args && encodesAs(codec, args, carrier, snapshot)) return args;
   if (carrier !== undefined) snapshot.pop();
-  return snapshot.map(arg => codec.unwrap(arg));
+  return snapshot.map((wrapped, index) => {
+    const then = codec.unwrap(wrapped);
+    if (!args) return then;
+    const now = args[index];
+    return !isDeepStrictEqual(now, then) && isPlainData(codec, now) ? then : now;
+  });
 }
 
-function encodesAs(codec: Codec, args: unknown[], carrier: unknown, snapshot: unknown[]): boolean {
+function isPlainData(codec: Codec, value: unknown): boolean {
   try {
-    return isDeepStrictEqual(codec.decode(encodeArguments(codec, args, carrier)), snapshot);
+    return isDeepStrictEqual(codec.copy(value), value);
   } catch {
     return false;
   }

@@ -1,4 +1,5 @@
 import { ClusterError } from '../errors.js';
+import { hash } from '../protocol/identity.js';
 import { ClusterClient } from './cluster_client.js';
 import type { Recipe } from './member.js';
 import { checkDelegation, type DelegateOptions, type Delegation, planMethods } from './methods.js';
@@ -40,7 +41,10 @@ export function build<Class extends DataClientClass>(DataClient: Class, options?
   if (typeof DataClient !== 'function') {
     throw new ClusterError('BAD_ARGUMENT', `cluster() takes the real client's class, not ${typeof DataClient}`);
   }
-  const settings = resolveOptions(DataClient.name, options ?? {});
+  const settings = resolveOptions(
+    DataClient.name || `anonymous-${hash(String(DataClient)).slice(0, 12)}`,
+    options ?? {},
+  );
   // The methods of a client exist only at run time; `Builder` derives their types from the class.
   return new ClientBuilder(DataClient as unknown as Recipe['DataClient'], settings) as unknown as Builder<Class>;
 }

@@ -2,6 +2,7 @@ import type { AsyncResource } from 'node:async_hooks';
 import type { Encoded } from '../protocol/encoded.js';
 import type { Method, Request } from '../protocol/link.js';
 import type { CallKind } from '../protocol/messages.js';
+import type { Timed } from './deadlines.js';
 import type { CallEvent } from './diagnostics.js';
 
 export interface CallOptions {
@@ -20,7 +21,7 @@ export interface StreamSink {
 }
 
 /** One call, from when it is made until it settles. It may be sent to several leaders, under a new id each time. */
-export class Call implements Request {
+export class Call implements Request, Timed {
   id = 0;
   readonly kind: CallKind;
   readonly method: Method;
@@ -34,10 +35,8 @@ export class Call implements Request {
   /** The deadline of the whole call, or 0 if it has none. */
   readonly timeout: number;
   left: number;
-  /** How much longer it may wait for a leader. */
-  waitLeft = Infinity;
-  /** Its time has not been counted yet: the next tick covers time from before it began. */
-  isFresh = true;
+  timedSince = 0;
+  dueAt = 0;
   /** What it counts against the backlog. */
   cost = 0;
   resends = 0;

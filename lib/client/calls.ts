@@ -3,10 +3,10 @@ import type { Codec } from '../protocol/codec.js';
 import { IdTable } from '../protocol/id_table.js';
 import type { Link } from '../protocol/link.js';
 import { Kind } from '../protocol/messages.js';
-import { periodFor, Ticker } from '../time.js';
 import { argumentsAsCalled, encodeArguments } from './arguments.js';
 import type { Call } from './call.js';
 import { aborted, backlogFull, leaderLost, type Site, timedOut } from './call_errors.js';
+import { Deadlines } from './deadlines.js';
 import { diagnostics } from './diagnostics.js';
 import type { Settings } from './options.js';
 import { SignalWatch } from './signals.js';
@@ -22,7 +22,6 @@ export interface CallsOwner {
 const CALL_OVERHEAD = 256;
 /** An idempotent call that has outlived this many leaders may be what kills them. */
 const MAX_RESENDS = 5;
-const LONGEST_TICK = 50;
 
 function byId(a: Call, b: Call): number {
   return a.id - b.id;
@@ -36,7 +35,10 @@ export class Calls {
   readonly #owner: CallsOwner;
   readonly #settings: Settings;
   readonly #codec: Codec;
-  readonly #ticker = new Ticker(elapsed => this.#expire(elapsed));
+  readonly #deadlines = new Deadlines<Call>(
+    () => this.#fileNewcomers(),
+    call => this.#expire(call),
+  );
   readonly #signals = new SignalWatch<Call>(call => this.abandon(call, aborted(call, this.#owner.site)));
   #waiting = new Set<Call>();
   readonly #pending = new IdTable<Call>();
@@ -47,8 +49,9 @@ export class Calls {
   #accepting = false;
   #lastId = 0;
   #backlog = 0;
-  /** The shortest time that the ticker has been set for. */
-  #shortest = Infinity;
+  /** Calls after this id, and these waiting ones, have begun since the deadlines last looked. */
+  #lastFiled = 0;
+  readonly #newlyWaiting: Call[] = [];
 
   constructor(owner: CallsOwner, settings: Settings, codec: Codec) {
     this.#owner = owner;
@@ -89,12 +92,14 @@ export class Calls {
   open(link: Link, first: Call[]): void {
     this.#link = link;
     const queue = (this.#waiting = new Set([...first, ...this.#waiting]));
+    // Before any of them runs, since a real method may change what it is given.
+    if (link.isLocal) for (const call of queue) this.#restoreArguments(call);
     // A real method in this process may add to the queue, or begin a handover, which replaces it.
     for (const call of queue) {
       if (this.#waiting !== queue) return;
       queue.delete(call);
+      this.#deadlines.release(call);
       try {
-        if (link.isLocal) call.args = argumentsAsCalled(this.#codec, call);
         if (link.isLocal && call.context) call.context.runInAsyncScope(() => this.#send(call, link));
         else this.#send(call, link);
       } catch (error) {
@@ -102,6 +107,7 @@ export class Calls {
       }
     }
     this.#accepting = this.#waiting === queue;
+    if (this.#accepting) this.#newlyWaiting.length = 0;
   }
 
   /** The leader starts no call after `lastStarted`, so those go back to wait for the next one. */
@@ -172,7 +178,15 @@ export class Calls {
 
   close(error: unknown): void {
     this.abandonWaiting(error);
-    this.#ticker.period = Infinity;
+    this.#deadlines.stop();
+  }
+
+  #restoreArguments(call: Call): void {
+    try {
+      call.args = argumentsAsCalled(this.#codec, call);
+    } catch (error) {
+      this.abandon(call, error);
+    }
   }
 
   #observe(call: Call): void {
@@ -203,10 +217,10 @@ export class Calls {
 
   #startWaiting(call: Call): Call {
     call.id = 0;
-    call.isFresh = true;
-    call.waitLeft = this.#settings.maxWaitTime;
+    this.#deadlines.release(call);
     if (call.timeout === 0) call.left = Infinity;
-    this.#tickFor(Math.min(call.waitLeft, call.left));
+    this.#newlyWaiting.push(call);
+    this.#deadlines.expect(Math.min(this.#settings.maxWaitTime, call.left));
     return call;
   }
 
@@ -220,10 +234,9 @@ export class Calls {
       else if (call.timeout === 0 && call.kind !== Kind.Oneway) call.left = this.#settings.responseTimeout;
     }
     call.id = ++this.#lastId;
-    call.isFresh = true;
     if (call.kind !== Kind.Oneway) {
       this.#pending.add(call);
-      if (call.left < this.#shortest) this.#tickFor(call.left);
+      this.#deadlines.expect(call.left);
     } else if (link.isLocal) this.#finish(call);
     else this.#unconfirmed.push(call);
     link.call(call);
@@ -241,6 +254,7 @@ export class Calls {
 
   #finish(call: Call, error?: unknown): void {
     this.#backlog -= call.cost;
+    this.#deadlines.release(call);
     this.#signals.delete(call);
     if (call.observed === undefined) return;
     const duration = performance.now() - call.observed.startedAt;
@@ -252,31 +266,20 @@ export class Calls {
     call.reject(error);
   }
 
-  #tickFor(ms: number): void {
-    this.#shortest = Math.min(this.#shortest, ms);
-    this.#ticker.period = periodFor(this.#shortest, LONGEST_TICK);
+  #fileNewcomers(): void {
+    const sent = this.#pending.after(this.#lastFiled, this.#lastId);
+    this.#lastFiled = this.#lastId;
+    const waiting = this.#newlyWaiting.splice(0).filter(call => this.#waiting.has(call));
+    for (const call of [...sent, ...waiting]) {
+      // It has lasted, and may last long: its bytes should not pin those of the calls around it.
+      call.payload?.keep();
+      this.#deadlines.file(call, call.id === 0 ? this.#settings.maxWaitTime : Infinity);
+    }
   }
 
-  /** One timer serves every deadline. A call never expires early, and at most two ticks late. */
-  #expire(elapsed: number): void {
-    const expired: Call[] = [];
-    let shortest = Infinity;
-    const age = (call: Call, limit: number, isWaiting: boolean): void => {
-      if (call.isFresh) call.isFresh = false;
-      else {
-        call.left -= elapsed;
-        if (isWaiting) call.waitLeft -= elapsed;
-      }
-      if (call.left <= 0 || (isWaiting && call.waitLeft <= 0)) expired.push(call);
-      else shortest = Math.min(shortest, call.timeout || Infinity, limit);
-    };
-    const { responseTimeout, maxWaitTime } = this.#settings;
-    for (const call of this.#pending.all()) if (call.left < Infinity) age(call, call.timeout || responseTimeout, false);
-    for (const call of this.#waiting) age(call, maxWaitTime, true);
-    this.#shortest = Infinity;
-    this.#tickFor(shortest);
-    for (const call of expired) {
-      this.abandon(call, call.left <= 0 ? timedOut(call, responseTimeout, this.#owner.site) : this.#owner.waitError());
-    }
+  #expire(call: Call): void {
+    const { responseTimeout } = this.#settings;
+    const hasWaited = call.id === 0 && call.left > 0;
+    this.abandon(call, hasWaited ? this.#owner.waitError() : timedOut(call, responseTimeout, this.#owner.site));
   }
 }

@@ -2,7 +2,7 @@ import Base from 'sdk-base';
 import { ClusterError } from '../errors.js';
 import type { CallOptions } from './call.js';
 import { type Delegate, makeDelegate } from './delegates.js';
-import { guard } from './guard.js';
+import { emitGuarded } from './guard.js';
 import { Member, type Recipe } from './member.js';
 
 /** How copies of this package, and cluster-client, close each other's clients. */
@@ -59,14 +59,13 @@ export class ClusterClient extends Base {
     return settings.singleMode || election.term?.role === 'leader';
   }
 
-  /** As EventEmitter's, except that a listener's failure becomes an `error` event and the other listeners still run. */
   override emit(event: string | symbol, ...args: unknown[]): boolean {
-    const listeners = this.rawListeners(event) as ((...args: unknown[]) => unknown)[];
-    const log = (error: unknown): void => this.#member.settings.logger.error(error);
-    const report = event === 'error' ? log : (error: unknown): unknown => this.emit('error', error);
-    if (listeners.length === 0 && event === 'error') log(args[0]);
-    for (const listener of listeners) guard(() => listener.apply(this, args), report);
-    return listeners.length > 0;
+    return emitGuarded(this, event, args, error => this.#member.settings.logger.error(error));
+  }
+
+  /** Replaces what sdk-base's own `error` listener does, which is to write to the console. */
+  _defaultErrorHandler(error: unknown): void {
+    if (this.listenerCount('error') === 1) this.#member.settings.logger.error(error);
   }
 
   close(): Promise<void> {

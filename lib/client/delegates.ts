@@ -1,5 +1,5 @@
 import { ClusterError } from '../errors.js';
-import type { Method } from '../protocol/link.js';
+import { type Method, undoes } from '../protocol/link.js';
 import { Kind } from '../protocol/messages.js';
 import { Call, type CallOptions } from './call.js';
 import { guard } from './guard.js';
@@ -78,7 +78,7 @@ function plainDelegate(member: Member, method: Method): Delegate {
 /** The publish methods whose publications a call to `method` withdraws. */
 function withdrawnBy(method: Method, all: readonly Method[]): Method[] {
   const publishers = all.filter(other => other.kind === 'publish');
-  const namesakes = publishers.filter(other => `un${other.name}`.toLowerCase() === method.name.toLowerCase());
+  const namesakes = publishers.filter(other => undoes(method, other));
   if (method.kind === 'unPublish') return namesakes.length > 0 ? namesakes : publishers;
   return method.kind === 'invoke' || method.kind === 'invokeOneway' ? namesakes : [];
 }

@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events';
 import { isGenerator, isPromiseLike } from 'is-type-of';
 import { runGenerator } from '../host/invoke.js';
 
@@ -15,4 +16,18 @@ export function guard(work: () => unknown, report: (error: unknown) => void): vo
   } catch (error) {
     report(error);
   }
+}
+
+/** As `emit`, except that a listener's failure becomes an `error` event, or is logged, and the others still run. */
+export function emitGuarded(
+  emitter: EventEmitter,
+  event: string | symbol,
+  args: unknown[],
+  log: (error: unknown) => void,
+): boolean {
+  const listeners = emitter.rawListeners(event) as ((...args: unknown[]) => unknown)[];
+  const report = event === 'error' ? log : (error: unknown): unknown => emitter.emit('error', error);
+  if (listeners.length === 0 && event === 'error') log(args[0]);
+  for (const listener of listeners) guard(() => listener.apply(emitter, args), report);
+  return listeners.length > 0;
 }

@@ -27,8 +27,8 @@ export interface Recipe {
   args: unknown[];
 }
 
-/** How long after losing a leader a closing client still expects another, for the sake of its waiting calls. */
-const FAILOVER_GRACE = 250;
+/** How long into an election a closing client still expects a leader, for the sake of its waiting calls. */
+const ELECTION_GRACE = 250;
 const CLOSE_POLL = 2;
 
 function identityOf({ settings: { name, identity, isLeader }, args }: Recipe): Identity {
@@ -60,6 +60,7 @@ export class Member implements Elector, CallsOwner {
   #cancelWait: (() => void) | undefined;
   /** When the last ready leader went, by `performance.now()`. Undefined if there has been none. */
   #lostAt: number | undefined;
+  readonly #createdAt = performance.now();
   #closing: Promise<void> | undefined;
 
   constructor(client: Base, recipe: Recipe) {
@@ -85,7 +86,7 @@ export class Member implements Elector, CallsOwner {
     };
     this.calls = new Calls(this, settings, this.codec);
     this.subscriptions = new Subscriptions(settings, this.codec, site, this.error);
-    this.#publications = new Publications(warn);
+    this.#publications = new Publications(settings.maxBacklogSize, warn);
     watchListeners(client, (event, wanted) => this.#listen(event, wanted));
     this.#awaitLeader();
     this.election = new Election(this, settings);
@@ -224,7 +225,8 @@ export class Member implements Elector, CallsOwner {
   }
 
   push(id: number, value: unknown): void {
-    if (!this.isClosed) this.subscriptions.push(id, value);
+    // Without broadcast nobody else is given this push.
+    if (!this.isClosed || !this.settings.isBroadcast) this.subscriptions.push(id, value);
   }
 
   dropped(id: number, error: unknown): void {
@@ -232,7 +234,8 @@ export class Member implements Elector, CallsOwner {
   }
 
   event(name: string | symbol, args: unknown[]): void {
-    this.#client.emit(name, ...args);
+    // The client emits its own when it has closed.
+    if (name !== 'close' || !this.isClosed) this.#client.emit(name, ...args);
   }
 
   gap(): void {
@@ -296,6 +299,7 @@ export class Member implements Elector, CallsOwner {
     this.#cancelWait?.();
     failReadyQuietly(this.#client, error);
     this.calls.abandonStreams(error);
+    if (!this.settings.isBroadcast) this.subscriptions.leave();
     const deadline = performance.now() + this.settings.responseTimeout;
     while (this.#expectsAnswers() && performance.now() < deadline) await pause(CLOSE_POLL);
     await this.election.stop();
@@ -303,6 +307,7 @@ export class Member implements Elector, CallsOwner {
     this.subscriptions.close(error);
     for (const watcher of this.watchers) watcher();
     await handlesClosed();
+    this.#client.emit('close');
   }
 
   #expectsAnswers(): boolean {
@@ -310,8 +315,7 @@ export class Member implements Elector, CallsOwner {
     if (this.calls.inFlight > 0) return this.#term?.role !== 'leader';
     if (this.calls.waiting.size === 0) return false;
     if (this.phase === 'draining') return true;
-    return (
-      this.#lostAt !== undefined && (this.phase === 'starting' || performance.now() < this.#lostAt + FAILOVER_GRACE)
-    );
+    if (this.phase === 'starting' && this.#lostAt !== undefined) return true;
+    return performance.now() < (this.#lostAt ?? this.#createdAt) + ELECTION_GRACE;
   }
 }

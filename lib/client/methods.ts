@@ -115,7 +115,7 @@ export function planMethods(
   if (autoGenerate) {
     for (const kind of CONVENTIONAL) {
       const applies = real.has(kind) || (kind === 'unSubscribe' && has('subscribe'));
-      if (applies && isFree(kind) && !has(kind)) chosen.set(kind, { kind, options: {} });
+      if (applies && isFree(kind) && !(kind === 'close' && has(kind))) chosen.set(kind, { kind, options: {} });
     }
     for (const [name, method] of real) {
       const returnsLater = isAsyncFunction(method) || isGeneratorFunction(method) || isAsyncGeneratorFunction(method);
@@ -128,7 +128,7 @@ export function planMethods(
 
   const methods = [...chosen].map(([name, delegation], index) => {
     const isCall = delegation.kind === 'invoke' || delegation.kind === 'invokeOneway' || delegation.kind === 'stream';
-    if (isCall && !real.has(name)) throw notImplemented(name, channel);
+    if (isCall && !(name in Object(DataClient.prototype))) throw notImplemented(name, channel);
     return describe(name, index, delegation, real.get(name));
   });
   const undelegated = new Map<string, string>();

@@ -117,8 +117,10 @@ export function resolveOptions(className: string, options: ClusterOptions): Sett
   const port = get('port', rules.port, options.scope == null ? 'NODE_CLUSTER_CLIENT_PORT' : undefined);
   const scope = get('scope', rules.text, 'CLUSTER_BATON_SCOPE');
   const settings: Settings = {
+    // Applications read their own options back from the client.
+    ...options,
     name,
-    ...(port === undefined ? deriveScope(scope) : { port }),
+    ...(port === undefined ? deriveScope(scope) : { port, scope: undefined }),
     identity: get('identity', rules.text, 'CLUSTER_BATON_IDENTITY'),
     secret: get('secret', rules.text, 'CLUSTER_BATON_SECRET'),
     allowUnauthenticated: get('allowUnauthenticated', rules.flag, 'CLUSTER_BATON_ALLOW_UNAUTHENTICATED') ?? false,

@@ -15,29 +15,40 @@ export class Publications {
   /** Kept between evictions: a new iterator would have to step over every deleted entry again. */
   #oldest: MapIterator<string> | undefined;
   #hasWarned = false;
+  #size = 0;
+  readonly #maxSize: number;
   readonly #warn: (message: string) => void;
 
-  constructor(warn: (message: string) => void) {
+  constructor(maxSize: number, warn: (message: string) => void) {
+    this.#maxSize = maxSize;
     this.#warn = warn;
   }
 
   add(key: string, publication: Publication): void {
     this.withdraw(key, publication.method);
     this.#byKey.set(`${publication.method.index} ${key}`, publication);
-    if (this.#byKey.size <= MAX_PUBLICATIONS) return;
-    if (!this.#hasWarned) {
-      this.#warn(`only the newest ${MAX_PUBLICATIONS} publications are sent to a new leader: use invoke for messages`);
+    this.#size += publication.payload.size;
+    while (this.#byKey.size > MAX_PUBLICATIONS || (this.#size > this.#maxSize && this.#byKey.size > 1)) {
+      if (!this.#hasWarned) {
+        const kept = `the newest ${MAX_PUBLICATIONS} publications, up to maxBacklogSize,`;
+        this.#warn(`only ${kept} are sent to a new leader: use invoke for messages`);
+      }
+      this.#hasWarned = true;
+      this.#delete((this.#oldest ??= this.#byKey.keys()).next().value!);
     }
-    this.#hasWarned = true;
-    this.#byKey.delete((this.#oldest ??= this.#byKey.keys()).next().value!);
   }
 
   withdraw(key: string, method: Method): void {
     // An iterator that is left standing pins every table that the map outgrows.
-    if (this.#byKey.delete(`${method.index} ${key}`)) this.#oldest = undefined;
+    if (this.#delete(`${method.index} ${key}`)) this.#oldest = undefined;
   }
 
   all(): Publication[] {
     return [...this.#byKey.values()];
+  }
+
+  #delete(key: string): boolean {
+    this.#size -= this.#byKey.get(key)?.payload.size ?? 0;
+    return this.#byKey.delete(key);
   }
 }

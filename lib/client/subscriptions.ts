@@ -1,30 +1,14 @@
-import { AsyncResource } from 'node:async_hooks';
 import { ClusterError } from '../errors.js';
 import { keyOf } from '../protocol/canonical.js';
 import type { Codec } from '../protocol/codec.js';
 import type { Encoded } from '../protocol/encoded.js';
+import { shortKey } from '../protocol/identity.js';
 import type { Link, Method } from '../protocol/link.js';
 import { countdown } from '../time.js';
 import type { Site } from './call_errors.js';
 import { follow } from './guard.js';
+import { Listener, Listeners, type Receive } from './listeners.js';
 import type { Settings } from './options.js';
-
-type Receive = (value: unknown) => unknown;
-
-/** One listener. It is called in the async context in which it subscribed. */
-class Listener extends AsyncResource {
-  readonly receive: Receive;
-  /** Set for a mirror, which `unSubscribe` leaves alone. */
-  readonly onEnd: ((error: unknown) => void) | undefined;
-  isActive = true;
-  hasValue = false;
-
-  constructor(receive: Receive, onEnd: ((error: unknown) => void) | undefined) {
-    super('cluster-baton:listener');
-    this.receive = receive;
-    this.onEnd = onEnd;
-  }
-}
 
 interface Entry {
   readonly id: number;
@@ -32,8 +16,7 @@ interface Entry {
   readonly method: Method;
   /** [key, registration], as it was at `subscribe`. */
   readonly subject: Encoded;
-  /** Replaced rather than changed when one leaves, so that a delivery in progress is not disturbed. */
-  listeners: Listener[];
+  readonly listeners: Listeners;
   /** Whether the current leader has it. */
   isSent: boolean;
   hasValue: boolean;
@@ -62,7 +45,7 @@ export class Subscriptions {
   }
 
   keyOf(registration: unknown): string {
-    return String((this.#settings.formatKey ?? keyOf)(registration));
+    return shortKey(String((this.#settings.formatKey ?? keyOf)(registration)));
   }
 
   /** Returns what removes this listener. Throws if the registration cannot be sent. */
@@ -70,7 +53,7 @@ export class Subscriptions {
     const key = this.keyOf(registration);
     const entry = this.#byKey.get(key)?.find(entry => entry.method === method) ?? this.#open(method, key, registration);
     const listener = new Listener(receive, onEnd);
-    entry.listeners.push(listener);
+    entry.listeners.add(listener);
     if (entry.hasValue) queueMicrotask(() => listener.hasValue || this.#deliver(listener, entry.value));
     this.#send(entry);
     return () => this.#remove(entry, [listener]);
@@ -79,8 +62,11 @@ export class Subscriptions {
   /** Without `receive`, all of the user's listeners for that registration. */
   remove(registration: unknown, receive: unknown): void {
     for (const entry of this.#byKey.get(this.keyOf(registration)) ?? []) {
-      const own = entry.listeners.filter(listener => !listener.onEnd && (!receive || listener.receive === receive));
-      this.#remove(entry, receive ? own.slice(-1) : own);
+      const chosen = receive ? [entry.listeners.find(receive)] : entry.listeners.list;
+      this.#remove(
+        entry,
+        chosen.filter((listener): listener is Listener => listener !== undefined && !listener.onEnd),
+      );
     }
   }
 
@@ -96,13 +82,13 @@ export class Subscriptions {
     if (entry === undefined) return;
     entry.cancelTimeout?.();
     entry.cancelTimeout = undefined;
-    const { listeners } = entry;
+    const listeners = entry.listeners.list;
     if (!this.#settings.isBroadcast) return this.#deliver(listeners[entry.turn++ % listeners.length]!, value);
     if (entry.method.replay) {
       entry.hasValue = true;
       entry.value = value;
     }
-    for (let i = 0, count = listeners.length; i < count; i++) this.#deliver(listeners[i]!, value);
+    for (const listener of listeners) this.#deliver(listener, value);
   }
 
   /** The real client refused it. It is tried again at the next `subscribe` for that key, or the next leader. */
@@ -110,16 +96,23 @@ export class Subscriptions {
     const entry = this.#byId.get(id);
     if (!entry) return;
     entry.isSent = false;
-    const waitingMirrors = entry.listeners.filter(listener => listener.onEnd && !listener.hasValue);
-    if (waitingMirrors.length < entry.listeners.length) this.#report(error);
-    for (const listener of entry.listeners) listener.onEnd?.(error);
+    const { list } = entry.listeners;
+    // A mirror that has no value yet rejects instead.
+    if (list.some(listener => !listener.onEnd || listener.hasValue)) this.#report(error);
+    for (const listener of list) listener.onEnd?.(error);
+  }
+
+  /** Tells the leader to push no more. What it has pushed already can still be delivered. */
+  leave(): void {
+    for (const { id, isSent } of this.#byId.values()) if (isSent) this.#link?.unsubscribe(id);
+    this.#link = undefined;
   }
 
   close(error: unknown): void {
     this.#link = undefined;
     for (const entry of this.#byId.values()) {
-      for (const listener of entry.listeners) listener.onEnd?.(error);
-      this.#remove(entry, entry.listeners);
+      for (const listener of entry.listeners.list) listener.onEnd?.(error);
+      this.#remove(entry, entry.listeners.list);
     }
   }
 
@@ -135,7 +128,7 @@ export class Subscriptions {
       key,
       method,
       subject,
-      listeners: [],
+      listeners: new Listeners(),
       isSent: false,
       hasValue: false,
       value: undefined,
@@ -153,10 +146,9 @@ export class Subscriptions {
     this.#link.subscribe(entry.id, entry.method, entry.subject);
   }
 
-  #remove(entry: Entry, leaving: Listener[]): void {
-    for (const listener of leaving) listener.isActive = false;
-    entry.listeners = entry.listeners.filter(listener => listener.isActive);
-    if (entry.listeners.length > 0 || !this.#byId.delete(entry.id)) return;
+  #remove(entry: Entry, leaving: readonly Listener[]): void {
+    for (const listener of leaving.toReversed()) entry.listeners.delete(listener);
+    if (entry.listeners.size > 0 || !this.#byId.delete(entry.id)) return;
     const others = this.#byKey.get(entry.key)!.filter(other => other !== entry);
     if (others.length > 0) this.#byKey.set(entry.key, others);
     else this.#byKey.delete(entry.key);

@@ -30,7 +30,7 @@ export class Follower implements Link, WireReceiver {
 
   call({ kind, id, method, carrier, payload, left }: Request): void {
     const tag = carrier === undefined ? method.index : method.index | TRACED;
-    this.#wire.send(kind, id, tag, left > LONGEST_TIMEOUT ? 0 : Math.ceil(left), payload);
+    this.#wire.send(kind, id, tag, left > LONGEST_TIMEOUT ? 0 : Math.ceil(left) || 1, payload);
   }
 
   cancel(id: number): void {
@@ -46,7 +46,7 @@ export class Follower implements Link, WireReceiver {
 
   subscribe(id: number, method: Method, subject: Encoded): void {
     if (subject.size <= this.limit) return this.#wire.send(Kind.Subscribe, id, method.index, 0, subject);
-    queueMicrotask(() => this.#inbox.dropped(id, this.#codec.tooLarge(subject, this.limit)));
+    queueMicrotask(() => this.#inbox.dropped(id, this.#codec.tooLarge(subject.size, this.limit)));
   }
 
   unsubscribe(id: number): void {

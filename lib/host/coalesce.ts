@@ -1,3 +1,4 @@
+import { shortKey } from '../protocol/identity.js';
 import type { Method } from '../protocol/link.js';
 import { Job } from './job.js';
 
@@ -9,13 +10,15 @@ class SharedJob extends Job {
 
   constructor(onEnd: () => void, copyFor: CopyFor) {
     super();
-    this.#onEnd = this.onAbort = onEnd;
+    this.#onEnd = onEnd;
     this.#copyFor = copyFor;
   }
 
   add(caller: Job): void {
     this.#callers.add(caller);
     caller.onAbort = () => {
+      // The run may be hung, so later calls start another.
+      this.#onEnd();
       this.#callers.delete(caller);
       if (this.#callers.size === 0) this.abort();
     };
@@ -68,7 +71,7 @@ function spell(value: unknown, seen: Map<object, number>): string {
 /** Undefined when the arguments hold a function, a symbol or a class instance; such a call runs by itself. */
 function keyOfCall(method: Method, args: unknown[]): string | undefined {
   try {
-    return method.index + spell(args, new Map());
+    return shortKey(method.index + spell(args, new Map()));
   } catch {
     return undefined;
   }
@@ -89,7 +92,8 @@ export class Coalescer {
     const running = this.#running.get(key);
     running?.add(caller);
     if (running) return undefined;
-    const shared = new SharedJob(() => this.#running.delete(key), this.#copyFor);
+    const close = (): unknown => this.#running.get(key) === shared && this.#running.delete(key);
+    const shared: SharedJob = new SharedJob(close, this.#copyFor);
     this.#running.set(key, shared);
     shared.add(caller);
     return shared;

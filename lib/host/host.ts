@@ -2,14 +2,15 @@ import { Ready } from 'get-ready';
 import { ClusterError, messageOf } from '../errors.js';
 import { isError } from '../protocol/clone.js';
 import type { Codec } from '../protocol/codec.js';
-import type { ChannelStatus, DelegateKind, Method } from '../protocol/link.js';
+import { type ChannelStatus, type DelegateKind, type Method, undoes } from '../protocol/link.js';
 import { type CallKind, Kind } from '../protocol/messages.js';
 import { pause, within } from '../time.js';
 import { Attachment, CallJob, type Order, type Peer } from './attachment.js';
 import { Coalescer } from './coalesce.js';
 import { invoke, invokeHook, type RealClient } from './invoke.js';
 import { CallbackJob, type Job } from './job.js';
-import { type Topic, Topics } from './topics.js';
+import { type Topic, Topics, type Upstream } from './topics.js';
+import { type Step, Turns } from './turns.js';
 
 /** Carries a caller's trace context to the real method. */
 export interface TraceHook {
@@ -47,6 +48,7 @@ export class Host {
 
   readonly #spec: HostSpec;
   readonly #methods: Map<string, Method>;
+  readonly #turns: Turns;
   readonly #readiness = new Ready();
   readonly #coalescer = new Coalescer((caller, value) => this.#copyFor(caller, value));
   #state: ChannelStatus['state'] = 'starting';
@@ -59,8 +61,12 @@ export class Host {
     this.#spec = spec;
     this.codec = spec.codec;
     this.#methods = new Map(spec.methods.map(method => [method.name, method]));
-    const upstream = { subscribe: this.#subscribe.bind(this), unsubscribe: this.#unsubscribe.bind(this) };
-    this.topics = new Topics(upstream, spec.codec, spec.isBroadcast);
+    const upstream: Upstream = {
+      subscribe: (topic, onFailure) => this.#subscription(topic.method.name, topic, onFailure),
+      unsubscribe: topic => this.#unsubscribe(topic),
+    };
+    this.#turns = new Turns(spec.responseTimeout);
+    this.topics = new Topics(upstream, this.#turns, spec.codec, spec.isBroadcast);
   }
 
   get state(): ChannelStatus['state'] {
@@ -163,6 +169,7 @@ export class Host {
 
     const real = this.#real;
     this.#real = undefined;
+    this.#turns.close();
     if (!real || (await within(maxWaitTime, invokeHook(real, this.#nameOf('close') ?? 'close', false)))) return;
     throw new ClusterError('CLOSE_TIMEOUT', `the real client did not close in ${maxWaitTime}ms`, site);
   }
@@ -203,18 +210,23 @@ export class Host {
     Reflect.defineProperty(real, 'emit', { value, writable: true, configurable: true });
   }
 
-  #subscribe({ method, registration, listener }: Topic, onFailure: (error: unknown) => void): void {
-    if (this.#real)
-      invoke(this.#real, method.name, [registration, listener], false, new CallbackJob(() => {}, onFailure));
+  #subscription(name: string, { registration, listener }: Topic, onFailure: (error: unknown) => void): Step {
+    return () => {
+      if (!this.#real) return undefined;
+      const job = new CallbackJob(() => {}, onFailure);
+      invoke(this.#real, name, [registration, listener], false, job);
+      return job.done ? undefined : job.outcome().catch(() => {});
+    };
   }
 
-  #unsubscribe({ method, registration, listener }: Topic): boolean {
-    const real = this.#real;
-    const names = this.#spec.methods.filter(m => m.kind === 'unSubscribe' && real?.[m.name]).map(m => m.name);
-    const name = names.find(name => name.toLowerCase() === `un${method.name}`.toLowerCase()) ?? names[0];
-    if (!real || name === undefined) return false;
-    invoke(real, name, [registration, listener], false, new CallbackJob(() => {}, this.#report.bind(this)));
-    return true;
+  /** The method named for it, or else one that is not named for another. */
+  #unsubscribe(topic: Topic): Step | undefined {
+    const { methods } = this.#spec;
+    const candidates = methods.filter(({ kind, name }) => kind === 'unSubscribe' && this.#real?.[name]);
+    const isClaimed = (undo: Method): boolean =>
+      methods.some(other => other.kind === 'subscribe' && undoes(undo, other));
+    const method = candidates.find(undo => undoes(undo, topic.method)) ?? candidates.find(undo => !isClaimed(undo));
+    return method && this.#subscription(method.name, topic, error => this.#report(error));
   }
 
   /** For a failure whose client may be gone. */
@@ -226,7 +238,7 @@ export class Host {
   #copyFor(caller: Job, value: unknown): unknown {
     if (typeof value !== 'object' || !(caller instanceof CallJob) || caller.owner.peer.follower) return value;
     try {
-      return this.codec.unwrap(this.codec.decode(this.codec.encode(this.codec.wrap(value))));
+      return this.codec.copy(value);
     } catch {
       return value;
     }

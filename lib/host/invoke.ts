@@ -45,7 +45,7 @@ export function invoke(real: RealClient, name: string, args: unknown[], callback
   }
 }
 
-/** Runs `ready` or `close`, which gets a callback only if it declares a parameter. */
+/** Runs `ready` or `close`. With `takesCallback`, it is given one if it declares a parameter. */
 export function invokeHook(real: RealClient, name: string, takesCallback: boolean): Promise<unknown> {
   return new Promise((resolve, reject) => {
     const hook = real[name];

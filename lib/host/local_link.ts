@@ -16,7 +16,8 @@ export class LocalLink implements Link, Peer {
   readonly #inbox: Inbox;
   readonly #codec: Codec;
   readonly #attachment: Attachment;
-  #pushes: [id: number, value: Encoded][] = [];
+  /** Pushes that are not delivered yet, and the events that came after them. */
+  #pushes: ([id: number, value: Encoded] | (() => void))[] = [];
 
   /** `codec` is the client's, which in single mode may not be the host's. */
   constructor(host: Host, inbox: Inbox, codec: Codec) {
@@ -95,7 +96,9 @@ export class LocalLink implements Link, Peer {
 
   event(name: string | symbol, args: unknown[]): void {
     // It may be emitted during one client's call, and is heard by all.
-    detached(() => this.#inbox.event(name, args));
+    const emit = (): void => detached(() => this.#inbox.event(name, args));
+    if (this.#pushes.length === 0) emit();
+    else this.#pushes.push(emit);
   }
 
   gap(): void {}
@@ -108,9 +111,10 @@ export class LocalLink implements Link, Peer {
     const pushes = this.#pushes;
     const { codec } = this.#host;
     this.#pushes = [];
-    for (const [id, value] of pushes) {
+    for (const push of pushes) {
       try {
-        this.#inbox.push(id, codec.unwrap(codec.decode(value)));
+        if (typeof push === 'function') push();
+        else this.#inbox.push(push[0], codec.unwrap(codec.decode(push[1])));
       } catch (error) {
         this.#inbox.error(error);
       }

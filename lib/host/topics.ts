@@ -1,7 +1,8 @@
 import type { Codec } from '../protocol/codec.js';
 import type { Encoded } from '../protocol/encoded.js';
+import { shortKey } from '../protocol/identity.js';
 import type { Method } from '../protocol/link.js';
-import { detached } from '../time.js';
+import type { Step, Turns } from './turns.js';
 
 /** One client's interest in one topic. */
 export interface Subscriber {
@@ -25,22 +26,24 @@ export interface Topic {
 }
 
 export interface Upstream {
-  subscribe(topic: Topic, onFailure: (error: unknown) => void): void;
-  /** Returns false if the real client has no way to. */
-  unsubscribe(topic: Topic): boolean;
+  subscribe(topic: Topic, onFailure: (error: unknown) => void): Step;
+  /** Undefined if the real client has no way to. */
+  unsubscribe(topic: Topic): Step | undefined;
 }
 
 /** The subscription table: one real subscription for each key, however many clients want it. */
 export class Topics {
   readonly #topics = new Map<string, Topic>();
   readonly #upstream: Upstream;
+  readonly #turns: Turns;
   readonly #codec: Codec;
   readonly #isBroadcast: boolean;
   /** Topics whose last value still shares its memory with other values. */
   readonly #unkept = new Set<Topic>();
 
-  constructor(upstream: Upstream, codec: Codec, isBroadcast: boolean) {
+  constructor(upstream: Upstream, turns: Turns, codec: Codec, isBroadcast: boolean) {
     this.#upstream = upstream;
+    this.#turns = turns;
     this.#codec = codec;
     this.#isBroadcast = isBroadcast;
   }
@@ -51,7 +54,7 @@ export class Topics {
 
   /** The topic for a registration. It starts with its first `add`. */
   find(method: Method, key: string, registration: unknown): Topic {
-    key = `${method.index} ${key}`;
+    key = `${method.index} ${shortKey(key)}`;
     const known = this.#topics.get(key);
     if (known) return known;
     const listener = (value: unknown): void => this.#push(topic, value);
@@ -64,13 +67,18 @@ export class Topics {
     if (topic.last) this.#offer(subscriber, topic.last);
     if (this.#topics.has(topic.key)) return;
     this.#topics.set(topic.key, topic);
-    // A subscription outlives its first subscriber, so it must not keep that one's async context.
-    detached(() => this.#upstream.subscribe(topic, error => this.#drop(topic, error)));
+    this.#turns.take(
+      topic.key,
+      this.#upstream.subscribe(topic, error => this.#drop(topic, error)),
+    );
   }
 
   remove(topic: Topic, subscriber: Subscriber): void {
     if (!topic.subscribers.delete(subscriber) || topic.subscribers.size > 0) return;
-    if (this.#upstream.unsubscribe(topic)) this.#forget(topic);
+    const unsubscribe = this.#upstream.unsubscribe(topic);
+    if (!unsubscribe) return;
+    this.#forget(topic);
+    this.#turns.take(topic.key, unsubscribe);
   }
 
   #forget(topic: Topic): void {

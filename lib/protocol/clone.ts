@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { MAX_DEPTH } from './value_writer.js';
+import { MAX_DEPTH, TooLarge } from './value_writer.js';
 
 /** Starts a value in V8's format. MessagePack never uses this byte. */
 export const CLONE_MARK = 0xc1;
@@ -35,9 +35,12 @@ export class Clone {
   readonly #copies = new Map<object, object>();
   readonly #buffers: Buffer[] = [];
   readonly #errors: ErrorPatch[] = [];
+  /** Strings are what can repeat without taking memory until they are written. */
+  #room: number;
 
   /** Throws, naming the cause, on what cannot be sent. */
-  constructor(value: unknown) {
+  constructor(value: unknown, limit: number) {
+    this.#room = limit;
     this.root = this.#copy(value, 0);
   }
 
@@ -52,6 +55,7 @@ export class Clone {
 
   #copy(value: unknown, depth: number): unknown {
     if (typeof value === 'function' || typeof value === 'symbol') throw new TypeError(`it holds a ${typeof value}`);
+    if (typeof value === 'string' && (this.#room -= value.length) < 0) throw new TooLarge();
     if (typeof value !== 'object' || value === null) return value;
     const known = this.#copies.get(value);
     if (known) return known;

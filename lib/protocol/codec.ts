@@ -3,7 +3,7 @@ import { ClusterError, type ErrorDetails, messageOf } from '../errors.js';
 import { Clone, CLONE_MARK, deserializeClone, isError } from './clone.js';
 import { copyBytes, Encoded } from './encoded.js';
 import { MAX_SHAPES, ShapeTable, writeShape } from './shapes.js';
-import { UTF16_EXTENSION, ValueWriter } from './value_writer.js';
+import { TooLarge, UTF16_EXTENSION, ValueWriter } from './value_writer.js';
 
 /** A user's own encoding of arguments, results and pushed values. */
 export interface Transcode {
@@ -75,8 +75,9 @@ export class Codec {
   encode(value: unknown, isList = false): Encoded {
     let encoded: Encoded;
     try {
-      encoded = this.#pack(value, isList) ?? this.#packClone(new Clone(value));
+      encoded = this.#pack(value, isList) ?? this.#packClone(new Clone(value, this.#limit));
     } catch (cause) {
+      if (cause instanceof TooLarge) throw this.tooLarge(`over ${this.#limit}`, this.#limit);
       throw this.#unsendable(cause);
     }
     return this.within(this.#limit, encoded);
@@ -87,8 +88,8 @@ export class Codec {
     try {
       return this.within(limit, this.encode(error));
     } catch (failure) {
-      const summary = summarize(isError(error) ? error : (failure as Error));
-      return this.#packClone(new Clone(summary));
+      const bytes = new Clone(summarize(isError(error) ? error : (failure as Error)), Infinity).serialize();
+      return new Encoded(bytes, 0, bytes.length);
     }
   }
 
@@ -102,11 +103,11 @@ export class Codec {
   }
 
   within(limit: number, encoded: Encoded): Encoded {
-    if (encoded.size > limit) throw this.tooLarge(encoded, limit);
+    if (encoded.size > limit) throw this.tooLarge(encoded.size, limit);
     return encoded;
   }
 
-  tooLarge({ size }: Encoded, limit: number): ClusterError {
+  tooLarge(size: number | string, limit: number): ClusterError {
     const message = `a value of ${size} bytes cannot be sent: maxMessageSize is ${limit}`;
     return new ClusterError('MESSAGE_TOO_LARGE', message, this.#site);
   }
@@ -116,6 +117,11 @@ export class Codec {
     const reader = (this.#reader ??= new ValueReader());
     while (reader.shapeCount < this.shapes.length) reader.learn(this.shapes[reader.shapeCount]);
     return reader.read(bytes, start, end, false);
+  }
+
+  /** A value as a follower would be given it. */
+  copy(value: unknown): unknown {
+    return this.unwrap(this.decode(this.encode(this.wrap(value))));
   }
 
   /** Applies the `transcode` option, if any, to an argument, a result or a pushed value. */
@@ -134,7 +140,7 @@ export class Codec {
 
   #pack(value: unknown, isList: boolean): Encoded | undefined {
     // A getter within a value may itself make a call.
-    return (sharedWriter.isBusy ? new ValueWriter() : sharedWriter).write(value, this.#table, isList);
+    return (sharedWriter.isBusy ? new ValueWriter() : sharedWriter).write(value, this.#table, this.#limit, isList);
   }
 
   #packClone(clone: Clone): Encoded {
@@ -152,10 +158,18 @@ export class Codec {
 const SUMMARY_TEXT = 1024;
 const SUMMARY_FIELDS = 12;
 
+function readQuietly(error: Error, key: string): unknown {
+  try {
+    return Reflect.get(error, key);
+  } catch {
+    return undefined;
+  }
+}
+
 function summarize(error: Error): Error {
   const summary = new Error();
   for (const key of ['name', 'message', 'stack', 'code', ...Object.keys(error).slice(0, SUMMARY_FIELDS)]) {
-    const field: unknown = Reflect.get(error, key);
+    const field = readQuietly(error, key);
     if (typeof field === 'string') Reflect.set(summary, key, field.slice(0, SUMMARY_TEXT));
     else if (typeof field === 'number' || typeof field === 'boolean') Reflect.set(summary, key, field);
   }

@@ -43,6 +43,12 @@ export class IdTable<Entry extends { readonly id: number }> {
     return [...this.#lingering.values(), ...this.#slots.filter(entry => entry !== undefined)];
   }
 
+  /** Those with an id above `first`, given that none is above `last`. */
+  after(first: number, last: number): Entry[] {
+    if (last - first > this.#slots.length) return this.all().filter(entry => entry.id > first);
+    return Array.from({ length: last - first }, (_, i) => this.get(first + i + 1)).filter(entry => entry !== undefined);
+  }
+
   #place(entry: Entry): void {
     const index = entry.id & (this.#slots.length - 1);
     const other = this.#slots[index];

@@ -17,6 +17,13 @@ export function hash(text: string): string {
   return createHash('sha256').update(text).digest('hex').slice(0, 32);
 }
 
+const LONGEST_KEY = 256;
+
+/** A key of bounded length. V8 hashes a very long string by its length alone, so a Map of such keys is quadratic. */
+export function shortKey(key: string): string {
+  return key.length <= LONGEST_KEY ? key : `${key.slice(0, LONGEST_KEY / 2)}… ${hash(key)}`;
+}
+
 /** Functions and class instances (loggers, agents) differ between processes without meaning another upstream. */
 function digestOf(value: unknown): string {
   return hash(canonical(value, () => undefined));

@@ -31,6 +31,11 @@ export interface Method {
   readonly timeout: number;
 }
 
+/** Whether one method is named as the reverse of another, as `unRegister` is of `register`. */
+export function undoes(undo: Method, method: Method): boolean {
+  return undo.name.toLowerCase() === `un${method.name}`.toLowerCase();
+}
+
 /** A call as a link takes it: a local link reads `args` and `carrier`, a remote one `payload`. */
 export interface Request {
   readonly id: number;

@@ -11,6 +11,9 @@ export const MAX_DEPTH = 1000;
 export const UTF16_EXTENSION = 0xf0;
 const BEYOND_LATIN1 = /[\u0100-\uffff]/;
 
+/** Ends the encoding of a value that is already past the limit, before it takes more time and memory. */
+export class TooLarge extends Error {}
+
 /** In place of a position: MessagePack would not carry this value exactly as `structuredClone` does. */
 const UNFIT = -1;
 const SLAB_SIZE = 256 * 1024;
@@ -38,6 +41,7 @@ export class ValueWriter {
   #start = 0;
   #safeEnd = 0;
   #table!: ShapeTable;
+  #limit = 0;
   /** Filled from the end, so that `includes` can start where the objects do. */
   readonly #seen: (object | undefined)[] = Array.from({ length: SCAN_LIMIT });
   #seenCount = 0;
@@ -48,10 +52,11 @@ export class ValueWriter {
   }
 
   /** Undefined for a value that needs `Clone`. `isList` promises an array with no named properties. */
-  write(value: unknown, table: ShapeTable, isList: boolean): Encoded | undefined {
+  write(value: unknown, table: ShapeTable, limit: number, isList: boolean): Encoded | undefined {
     if (hasInheritedKeys()) return undefined;
     this.isBusy = true;
     this.#table = table;
+    this.#limit = limit;
     try {
       const end = isList
         ? this.#array(value as unknown[], this.#room(this.#start, 0), 0)
@@ -83,6 +88,7 @@ export class ValueWriter {
   /** Makes room for `size` bytes and the headroom, which may move the value to another slab. */
   #room(at: number, size: number): number {
     if (at + size <= this.#safeEnd) return at;
+    if (at - this.#start > this.#limit) throw new TooLarge();
     const written = this.#bytes.subarray(this.#start, at);
     this.#useSlab(Math.max(SLAB_SIZE, written.length * 2 + size + HEADROOM * 2));
     return written.copy(this.#bytes);

@@ -7,6 +7,7 @@ import { type Frame, FrameDecoder } from '../protocol/frame_decoder.js';
 import { Kind } from '../protocol/messages.js';
 import { decodePacket, encodePacket, type Packet } from '../protocol/packet.js';
 import { within } from '../time.js';
+import { flushAtEndOfTick, flushAtExit } from './outgoing.js';
 
 /** The largest packet that a peer may send before it has proved itself. */
 export const STRANGER_LIMIT = 4096;
@@ -26,8 +27,15 @@ export interface Wire {
 
 const MARKER = Buffer.alloc(0);
 
-function flushScheduled(connection: Connection): void {
-  connection.flush();
+/**
+ * A failed write would destroy the socket with the peer's last words unread: a closing leader's say which calls it
+ * never started, and an exiting follower's are one-way calls. Reading finds them, and then the end of the stream.
+ */
+function ignoreWriteErrors(socket: Socket): void {
+  const write = socket._write.bind(socket);
+  const writev = socket._writev?.bind(socket);
+  socket._write = (chunk, encoding, done) => write(chunk, encoding, () => done());
+  if (writev) socket._writev = (chunks, done) => writev(chunks, () => done());
 }
 
 /** One socket, for either side: single packets during the handshake, then batches of messages. */
@@ -58,10 +66,11 @@ export class Connection implements Wire {
 
   constructor(socket: Socket) {
     this.#socket = socket;
+    ignoreWriteErrors(socket);
     this.closed = new Promise(resolve => (this.#settleClosed = resolve));
     socket.on('data', (chunk: Buffer) => this.#receive(chunk));
-    socket.on('error', error => this.destroy(error));
-    socket.on('end', () => this.destroy());
+    socket.on('error', error => this.#hungUp(error));
+    socket.on('end', () => this.#hungUp(undefined));
     socket.on('close', () => this.destroy());
   }
 
@@ -106,6 +115,7 @@ export class Connection implements Wire {
 
   use(codec: Codec, limit: number): void {
     this.#codec = codec;
+    void this.closed.then(flushAtExit());
     this.allow(limit);
   }
 
@@ -127,7 +137,7 @@ export class Connection implements Wire {
     if (this.#batch.add(kind, id, tag, amount, value)) this.#writeBatch();
     else if (!this.#flushScheduled) {
       this.#flushScheduled = true;
-      process.nextTick(flushScheduled, this);
+      flushAtEndOfTick(this);
     }
   }
 
@@ -178,9 +188,19 @@ export class Connection implements Wire {
     }
   }
 
-  #read(): void {
+  /** What has arrived is read, even if it was being held back. */
+  #hungUp(reason: unknown): void {
+    if (this.#state === 'open' && this.#held && this.#codec) {
+      this.#state = 'ending';
+      for (let rest; (rest = this.#socket.read() as Buffer | null);) this.#decoder.push(rest);
+      this.#read(true);
+    }
+    this.destroy(reason);
+  }
+
+  #read(despiteHold = false): void {
     try {
-      while (this.#onFrame !== undefined && !this.#held) {
+      while (this.#onFrame !== undefined && (!this.#held || despiteHold)) {
         const frame = this.#decoder.next();
         if (frame === undefined) return;
         this.#onFrame(frame);

@@ -8,22 +8,6 @@ import { introduce } from './handshake.js';
 
 export const LOOPBACK = '127.0.0.1';
 
-type Done = (error?: Error | null) => void;
-
-/**
- * A socket that a failed write does not destroy. A leader's last words say which calls it never started, and they may
- * still be unread when a follower that was busy writes again. Reading then finds them, and the end of the stream.
- */
-class ReadToEndSocket extends Socket {
-  override _write(chunk: unknown, encoding: BufferEncoding, done: Done): void {
-    super._write(chunk, encoding, () => done());
-  }
-
-  override _writev(chunks: { chunk: unknown; encoding: BufferEncoding }[], done: Done): void {
-    super._writev!(chunks, () => done());
-  }
-}
-
 /** What was found on a port. Only with `accepted` and `old` is the connection left open. */
 export type Answer =
   | Exclude<Verdict, { is: 'accepted' }>
@@ -40,7 +24,7 @@ export interface DialOptions {
 
 /** Connects, shakes hands and asks. Rejects only if there is no secret to be had. */
 export async function ask(port: number, join: Join, { secret, timeout, signal }: DialOptions): Promise<Answer> {
-  const socket = new ReadToEndSocket().setNoDelay();
+  const socket = new Socket().setNoDelay();
   const connection = new Connection(socket);
   let silent = false;
   const abort = (): void => connection.destroy();
