@@ -23,14 +23,14 @@ const clients = {
 
 let client;
 let view;
-let keys;
+let keyCount;
 let written = 0;
 
 exports.open = async (library, url) => void (client = await clients[library](url));
 
 exports.fill = async count => {
-  keys = Array.from({ length: count }, (_, n) => keyOf(n));
-  await throughput(n => client.set(keys[n], valueOf(n, 20)), { count, inFlight: 4096 });
+  keyCount = count;
+  await throughput(n => client.set(keyOf(n), valueOf(n, 20)), { count, inFlight: IN_FLIGHT });
 };
 
 exports.fillList = async length => {
@@ -38,7 +38,7 @@ exports.fillList = async length => {
 };
 
 /** A prime stride visits the keys in an order that defeats the processor's caches. */
-const scattered = n => (n * 7919) % keys.length;
+const scattered = n => (n * 7919) % keyCount;
 
 exports.write = async (limit, size = 20) => {
   let last;
@@ -56,6 +56,7 @@ exports.append = seconds => {
 };
 
 exports.read = async (seconds, inFlight) => {
+  const keys = Array.from({ length: keyCount }, (_, n) => keyOf(n));
   const check = (value, n) => assert.equal(value.id, scattered(n));
   if (!client.tree) return (await throughput(n => client.get(keys[scattered(n)]), { seconds, inFlight, check })).value;
   view ??= await client.tree.listen('users');

@@ -16,8 +16,6 @@ export type DocumentNews = Exclude<News, { view: number }>;
 export class RemoteDocument<State, Spec> extends Emitter<RemoteDocumentEvents<State>> {
   readonly #reducer: Reducer<State, Spec>;
   readonly #replica: OptimisticDocument<State, Spec>;
-  #isRollingBack = false;
-  #isChangeDue = false;
 
   /** @internal */
   constructor(requests: Requests, reducer: Reducer<State, Spec>, state: State) {
@@ -27,10 +25,10 @@ export class RemoteDocument<State, Spec> extends Emitter<RemoteDocumentEvents<St
       send: ({ seq, spec, events }) => {
         requests.add({ change: spec, events: events.length > 0 ? events : undefined, seq }).then(
           () => this.#replica.settle(seq),
-          (error: unknown) => this.#rollBack(seq, error),
+          (error: unknown) => this.#replica.settle(seq, error),
         );
       },
-      changed: events => this.#isRollingBack || this.#changed(events),
+      changed: events => this.#changed(events),
     });
   }
 
@@ -53,20 +51,6 @@ export class RemoteDocument<State, Spec> extends Emitter<RemoteDocumentEvents<St
     if ('init' in news) this.#replica.reset(news.init as State, news.seq);
     else if ('deleted' in news) this.emit('deleted');
     else this.#replica.confirm(this.#reducer.update(this.confirmed, news.change as Spec), news.events, news.seq);
-  }
-
-  /** Showing the state applies all that is pending again, so changes that fail together make one event. */
-  #rollBack(seq: number, error: unknown): void {
-    if (!this.#isChangeDue) {
-      this.#isChangeDue = true;
-      queueMicrotask(() => {
-        this.#isChangeDue = false;
-        this.#changed([]);
-      });
-    }
-    this.#isRollingBack = true;
-    this.#replica.settle(seq, error);
-    this.#isRollingBack = false;
   }
 
   #changed(events: readonly DocumentEvent[]): void {

@@ -29,6 +29,7 @@ export class OptimisticDocument<State, Spec> {
   #confirmed: State;
   /** Worked out when it is asked for, so that a burst of other people's changes costs one rebase. */
   #visible: { state: State } | undefined;
+  #isRollingBack = false;
   #seq = 0;
   /** The confirmed state has all that it will ever have of this writer's changes up to here. */
   #included = 0;
@@ -86,15 +87,24 @@ export class OptimisticDocument<State, Spec> {
     const change = this.#pending.get(seq);
     if (!change) return;
     this.#pending.delete(seq);
+    if (seq > this.#included) this.#rollBack();
     if (error === undefined) change.resolve(this.#confirmed);
     else change.reject(error);
-    if (seq <= this.#included) return;
-    this.#visible = undefined;
-    this.#user.changed(NO_EVENTS);
   }
 
   rejectAll(error: unknown): void {
     for (const seq of this.#pending.keys()) this.settle(seq, error);
+  }
+
+  /** Showing the state applies all that is pending again, so changes that fail together are told of once. */
+  #rollBack(): void {
+    this.#visible = undefined;
+    if (this.#isRollingBack) return;
+    this.#isRollingBack = true;
+    queueMicrotask(() => {
+      this.#isRollingBack = false;
+      this.#user.changed(NO_EVENTS);
+    });
   }
 
   #rebase(): State {

@@ -196,6 +196,16 @@ module.exports = place => {
     assert.deepEqual([far.told.length, far.feed.lastSeq('page')], [3, 3]);
   });
 
+  it('rolls back many changes together with few events', async () => {
+    const board = await here.open('a');
+    const dispatches = Array.from({ length: 2000 }, () => board.dispatch(add(-1)));
+    let events = 0;
+    board.on('change', () => events++);
+    const results = await Promise.allSettled(dispatches);
+    assert.ok(results.every(({ reason }) => reason.code === 'INVALID_DOCUMENT'));
+    assert.ok(events > 0 && events < 10 && board.state.count === 0);
+  });
+
   it('settles every dispatch when the document or the store closes', async () => {
     for (const closing of [board => board, () => store]) {
       const board = await here.open('a');

@@ -1,0 +1,51 @@
+const assert = require('node:assert/strict');
+const { usePlace } = require('./support');
+
+const TEN_MIB = 'x'.repeat(10 * 2 ** 20);
+
+describe('the limits of a store', () => {
+  describe('in memory', () => {
+    const place = usePlace(async () => ({ url: 'memory:limits' }));
+
+    it('stop a document from growing past 64 MiB, and let it shrink', async () => {
+      const reducer = { update: (list, add) => (add ? [...list, TEN_MIB] : list.slice(0, -1)) };
+      const lists = (await place.open({ documents: { lists: { reducer } } })).documents('lists');
+      await lists.create('a', []);
+      const list = await lists.open('a');
+      const results = await Promise.allSettled(Array.from({ length: 7 }, () => list.dispatch(true)));
+      assert.deepEqual(
+        results.map(({ reason }) => reason?.code),
+        [...Array(6), 'TOO_LARGE'],
+      );
+      assert.equal((await list.dispatch(false)).length, 5);
+    });
+
+    it('refuse writes past the backlog, and take more once those are confirmed', async () => {
+      const { tree } = await place.open();
+      const results = await Promise.allSettled(Array.from({ length: 10 }, () => tree.set('k', TEN_MIB)));
+      assert.deepEqual(
+        results.map(({ reason }) => reason?.code),
+        [...Array(9), 'BACKLOG_FULL'],
+      );
+      await tree.set('k', 1);
+    });
+  });
+
+  describe('with a paused leader', () => {
+    const place = usePlace();
+
+    it('do not keep close, or any dispatch, waiting for ever', async () => {
+      const leader = await place.fork();
+      const store = await place.open();
+      await store.documents('boards').create('a', { count: 0 });
+      const board = await store.documents('boards').open('a');
+      leader.pause();
+      const calls = [board.dispatch({ count: ['+', 1] }), store.tree.set('k', 1)];
+      const refusals = calls.map(call => assert.rejects(call, { code: 'CLOSED' }));
+      const start = performance.now();
+      await Promise.all([store.close(), ...refusals]);
+      assert.ok(performance.now() - start < 15_000);
+      assert.equal(board.state.count, 0);
+    });
+  });
+});
