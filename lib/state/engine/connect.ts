@@ -17,6 +17,7 @@ export function connect(setup: EngineSetup, options: cluster.ClusterOptions): En
   builder.delegate('subscribe', 'subscribe', { replay: false });
   builder.delegate('unSubscribe', 'unSubscribe');
   builder.delegate('close', 'close');
-  for (const name of CALLS) builder.delegate(name, 'invoke');
+  // Not `responseTimeout`, which is also how long closing would wait for a leader that is paused.
+  for (const name of CALLS) builder.delegate(name, 'invoke', { timeout: setup.timeout });
   return builder.create(setup) as unknown as EngineClient;
 }

@@ -92,7 +92,7 @@ export class Session extends EventEmitter<SessionEvents> {
     this.#data = frozenCopy(options.data ?? null, "a peer's data");
     const client = (this.#client = connect(
       { open, machines, grace: checkDelay('grace', grace), timeout },
-      { name: space, responseTimeout: timeout, maxWaitTime: timeout, ...election, ...options.cluster },
+      { name: space, maxWaitTime: timeout, ...election, ...options.cluster },
     ));
     const outbox = (this.#outbox = new Outbox(timeout, () => void this.#attach()));
     this.#writer = new Writer(this.id, (writer, seq, text) =>
