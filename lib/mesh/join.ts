@@ -8,7 +8,7 @@ import { Queues } from './queues/machine.js';
 import { Routes } from './routes.js';
 import type { MeshOptions } from './types.js';
 
-const machines: Machines = { routes: context => new Routes(context), queues: context => new Queues(context) };
+export const machines: Machines = { routes: context => new Routes(context), queues: context => new Queues(context) };
 
 /** A hidden peer can do all that another can, but no query finds it. */
 export async function join(url: string, options: MeshOptions<unknown>, hidden: boolean): Promise<MeshPeer> {

@@ -1,42 +1,45 @@
-import { type Body, decodePayload, encodePayload } from './payload.js';
-import type { Envelope } from './routes.js';
+import type { Mailroom } from '../state/engine/mailroom.js';
+import { decodePayload, encodePayload } from './payload.js';
 import type { Message, Sender } from './types.js';
-
-export interface Asker {
-  resolve(body: Body): void;
-  reject(error: unknown): void;
-}
+import { type Item, Verb } from './wire.js';
 
 export class ReceivedMessage implements Message {
   readonly payload: unknown;
   readonly from: Sender;
   readonly nonce: string | undefined;
   readonly isBroadcast: boolean;
-  #asker: Asker | undefined;
+  readonly #mailroom: Mailroom;
+  readonly #sender: string;
+  /** 0 unless a reply is due. */
+  #ticket: number;
 
-  constructor([application, clientId, body, nonce, isBroadcast]: Envelope, asker?: Asker) {
+  /** `sender` is the id that the registry has for `from`. */
+  constructor([verb, body, nonce, ticket]: Item, from: Sender, sender: string, mailroom: Mailroom) {
     this.payload = decodePayload(body);
-    this.from = { application, clientId };
+    this.from = from;
     this.nonce = nonce ?? undefined;
-    this.isBroadcast = isBroadcast;
-    this.#asker = asker;
+    this.isBroadcast = verb === Verb.broadcast;
+    this.#mailroom = mailroom;
+    this.#sender = sender;
+    this.#ticket = ticket;
   }
 
   get expectsReply(): boolean {
-    return this.#asker !== undefined;
+    return this.#ticket !== 0;
   }
 
   reply(value?: unknown): boolean {
-    if (!this.#asker) return false;
-    this.#asker.resolve(encodePayload(value));
-    this.#asker = undefined;
+    if (this.#ticket === 0) return false;
+    const body = encodePayload(value);
+    this.#mailroom.reply(this.#sender, this.#ticket, body, body.length);
+    this.#ticket = 0;
     return true;
   }
 
   fail(error: unknown): boolean {
-    if (!this.#asker) return false;
-    this.#asker.reject(error);
-    this.#asker = undefined;
+    if (this.#ticket === 0) return false;
+    this.#mailroom.refuse(this.#sender, this.#ticket, error);
+    this.#ticket = 0;
     return true;
   }
 }

@@ -3,17 +3,17 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ClusterError, messageOf } from '../errors.js';
 import { reportError, type Session } from '../state/engine/session.js';
 import { badArgument, checkFields, checkName, checkNonce } from './checks.js';
+import { Courier } from './courier.js';
 import { Inbox } from './inbox.js';
 import type { Profile } from './member.js';
-import { type Asker, ReceivedMessage } from './message.js';
-import { type Body, decodePayload, encodePayload } from './payload.js';
+import { ReceivedMessage } from './message.js';
+import { encodePayload } from './payload.js';
 import { Presence } from './presence.js';
 import { OwnMetadata } from './profile.js';
 import { proxy } from './proxy.js';
-import { packQuery } from './query/parse.js';
+import { packQuery } from './query/pack.js';
 import type { Metadata, Query } from './query/types.js';
 import { QueueClient } from './queues/client.js';
-import type { Envelope, Route, Verb } from './routes.js';
 import type {
   ClientInfo,
   DeadLetter,
@@ -28,14 +28,15 @@ import type {
   QueueStats,
   SubscribeOptions,
 } from './types.js';
+import { type Parcel, type Route, Verb } from './wire.js';
 
 const MESSAGE_FIELDS = ['query', 'payload', 'nonce'];
 const REQUEST_FIELDS = [...MESSAGE_FIELDS, 'timeout'];
-const REPLY_TIMEOUT = 10_000;
 
-function routeOf(verb: Verb, { query, payload, nonce }: Outgoing<unknown>): Route {
-  const [text, key] = packQuery(query);
-  return [verb, text, key, encodePayload(payload), checkNonce(nonce)];
+function routeOf(verb: Verb, method: string, message: unknown, fields = MESSAGE_FIELDS): Route {
+  const { query, payload, nonce } = checkFields(method, message as Outgoing, fields);
+  const packed = packQuery(query);
+  return [verb, packed[0], packed[1], encodePayload(payload), checkNonce(nonce), 0];
 }
 
 /** One member of a mesh. `Meta` is the type of the peers' metadata, and `Payload` that of the messages it gets. */
@@ -44,6 +45,8 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
   readonly clientId: string;
   readonly namespace: string;
   readonly #session: Session;
+  readonly #courier: Courier;
+  readonly #operations: Map<string, Operation>;
   readonly #metadata: OwnMetadata;
   readonly #messages: Inbox<Message>;
   readonly #queues: QueueClient;
@@ -55,6 +58,8 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
     this.clientId = profile.clientId;
     this.namespace = profile.namespace;
     this.#session = session;
+    this.#courier = new Courier(session);
+    this.#operations = operations;
     this.#metadata = new OwnMetadata(session, profile);
     const emitter = this as EventEmitter;
     this.#messages = new Inbox(emitter, 'message', (error, message) => this.#failed(error, 'message', message));
@@ -64,14 +69,7 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
     this.#queues = new QueueClient(session, profile, jobs, hasStorage, error => reportError(this, error));
     session.on('stale', stale => this.emit('stale', stale));
     session.on('error', error => reportError(this, error));
-    session.handle('message', (envelope, _from, expectsReply) => {
-      if (!expectsReply) return this.#receive(envelope as Envelope);
-      return new Promise<Body>((resolve, reject) => this.#receive(envelope as Envelope, { resolve, reject }));
-    });
-    session.handle('operation', async envelope => {
-      const [application, clientId, body, name] = envelope as Envelope;
-      return encodePayload(await operations.get(name!)!(decodePayload(body), { application, clientId }));
-    });
+    session.handle('parcel', (parcel, sender) => this.#receive(parcel as Parcel, sender!));
   }
 
   /** As last confirmed, and frozen. */
@@ -95,22 +93,18 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
 
   /** To one matching peer, at most once. Resolves to false if a droppable message was dropped. */
   async send(message: Outgoing<Meta>): Promise<boolean> {
-    return (
-      (await this.#route(routeOf('send', checkFields('send', message as Outgoing<unknown>, MESSAGE_FIELDS)))) !==
-      undefined
-    );
+    return (await this.#courier.send(routeOf(Verb.send, 'send', message))) !== null;
   }
 
   /** To every matching peer, at most once. Resolves to their number. */
   async broadcast(message: Outgoing<Meta>): Promise<number> {
-    const route = routeOf('broadcast', checkFields('broadcast', message as Outgoing<unknown>, MESSAGE_FIELDS));
-    return (await this.#route(route)) as number;
+    return ((await this.#courier.send(routeOf(Verb.broadcast, 'broadcast', message))) ?? 0) as number;
   }
 
   /** To one matching peer, at most once. Rejects with NO_REPLY after `timeout`, which is 10,000 ms unless given. */
-  async request<Reply = unknown>(message: Outgoing<Meta> & { timeout?: number }): Promise<Reply> {
-    const route = routeOf('send', checkFields('request', message as Outgoing<unknown>, REQUEST_FIELDS));
-    return decodePayload(await this.#ask(route, message.timeout)) as Reply;
+  request<Reply = unknown>(message: Outgoing<Meta> & { timeout?: number }): Promise<Reply> {
+    const make = (): Route => routeOf(Verb.send, 'request', message, REQUEST_FIELDS);
+    return this.#courier.ask(make, message?.timeout) as Promise<Reply>;
   }
 
   /** Runs one of the `operations` given to `joinMesh`: in the leader, or if that lacks it, in the oldest peer with it. */
@@ -119,17 +113,13 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
     payload?: unknown,
     options: { timeout?: number } = {},
   ): Promise<Result> {
-    const route: Route = ['dispatch', checkName("an operation's name", name), null, encodePayload(payload), null];
-    return decodePayload(await this.#ask(route, checkFields('dispatch', options, ['timeout']).timeout)) as Result;
+    const route: Route = [Verb.dispatch, checkName("an operation's name", name), null, encodePayload(payload), null, 0];
+    return (await this.#courier.ask(() => route, checkFields('dispatch', options, ['timeout']).timeout)) as Result;
   }
 
   /** The peers that a broadcast would reach, oldest first. */
   async findClients(query: Query<Meta> = {}): Promise<ClientInfo<Meta>[]> {
-    const found = await this.#session.call('routes', ['find', ...packQuery(query)], {
-      ordered: true,
-      repeatable: true,
-    });
-    return JSON.parse(found as string) as ClientInfo<Meta>[];
+    return JSON.parse(await this.#courier.lookUp(Verb.find, packQuery(query))) as ClientInfo<Meta>[];
   }
 
   /** Tells the listener who matches now, then who begins to, changes its metadata, or leaves or ceases to match. */
@@ -147,8 +137,8 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
 
   /** An HTTP request from this process to the `address` of one matching peer. */
   async proxy(query: Query<Meta>, request: ProxyRequest): Promise<Response> {
-    const route: Route = ['address', ...packQuery(query)];
-    return proxy(() => this.#session.call('routes', route, { repeatable: true }) as Promise<string>, request);
+    const packed = packQuery(query);
+    return proxy(() => this.#courier.lookUp(Verb.address, packed), request);
   }
 
   /** Stores a message exactly once, and resolves to its id; or to null if it was droppable and nobody matched. */
@@ -208,21 +198,25 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
     this.#failed(error, event, subject);
   }
 
-  #route(route: Route): Promise<unknown> {
-    return this.#session.call('routes', route, { size: route[1].length + route[3]!.length });
+  #receive([application, clientId, items]: Parcel, sender: string): void {
+    const from = Object.freeze({ application, clientId });
+    for (const item of items) {
+      const message = new ReceivedMessage(item, from, sender, this.#session.mailroom);
+      if (item[0] === Verb.dispatch) void this.#operate(item[2]!, message);
+      else if (!this.#messages.put(message, item[1].length) && message.expectsReply) {
+        message.fail(
+          new ClusterError('NO_HANDLER', `${this.application}/${this.clientId} does not listen for messages`),
+        );
+      }
+    }
   }
 
-  #ask(route: Route, timeout = REPLY_TIMEOUT): Promise<Body> {
-    return this.#session.ask(timeout, ticket => {
-      route[5] = ticket;
-      return this.#route(route) as Promise<string>;
-    }) as Promise<Body>;
-  }
-
-  #receive(envelope: Envelope, asker?: Asker): void {
-    const message = new ReceivedMessage(envelope, asker);
-    if (this.#messages.put(message, envelope[2].length) || !asker) return;
-    message.fail(new ClusterError('NO_HANDLER', `${this.application}/${this.clientId} does not listen for messages`));
+  async #operate(name: string, message: Message): Promise<void> {
+    try {
+      message.reply(await this.#operations.get(name)!(message.payload, message.from));
+    } catch (error) {
+      message.fail(error);
+    }
   }
 
   /** A listener's failure goes to whoever waits for its outcome. If nobody does, it is reported here. */

@@ -1,45 +1,15 @@
 import { ClusterError } from '../errors.js';
 import type { Caller, Context, Machine, Peer, PeerEvent, Watch } from '../state/engine/machine.js';
 import type { Json } from '../state/json.js';
-import { type Answer, Directory } from './directory.js';
-import { infoOf, type Member, memberOf } from './member.js';
-import type { Body } from './payload.js';
+import { Directory } from './directory.js';
+import { type Member, memberOf } from './member.js';
 import { Watchers } from './presence.js';
-import { ownerOf } from './query/select.js';
-
-export type Verb = 'send' | 'broadcast' | 'find' | 'address' | 'dispatch';
-/** For 'dispatch', `target` is the operation's name, and otherwise a query. With a ticket, a reply is awaited. */
-export type Route = [
-  verb: Verb,
-  target: string,
-  key: string | null,
-  body?: Body,
-  nonce?: string | null,
-  ticket?: number,
-];
-/** `label` is a message's nonce, or an operation's name. */
-export type Envelope = [application: string, clientId: string, body: Body, label: string | null, isBroadcast: boolean];
-
-const QUOTED_SIZE = 300;
-
-function noRoute([verb, query]: Route, { namespace }: Member): ClusterError {
-  const who = verb === 'address' ? 'no peer with an address' : 'no peer';
-  return new ClusterError('NO_ROUTE', `${who} in the namespace "${namespace}" matches ${query.slice(0, QUOTED_SIZE)}`);
-}
+import { Sorting } from './sorting.js';
+import type { Outcome, Route } from './wire.js';
 
 /** Makes the session send the call again, once it has attached. */
 function notAttached(): ClusterError {
   return new ClusterError('NOT_ATTACHED', 'the peer must join again');
-}
-
-function pick({ peers }: Answer, key: string | null): Member | undefined {
-  return (key === null ? peers[Math.floor(Math.random() * peers.length)] : ownerOf(key, peers))?.member;
-}
-
-function pickAll(answer: Answer, key: string | null): Member[] {
-  if (key === null && !answer.isRanked) return answer.peers.map(({ member }) => member);
-  const member = pick(answer, key);
-  return member ? [member] : [];
 }
 
 /** A leader's router. It stores nothing: it is an index of the registry. */
@@ -97,71 +67,49 @@ export class Routes implements Machine {
     return this.#watchers.add(watcher.namespace, query as string, present, this.#context.recovering, emit);
   }
 
-  call(request: unknown, caller: Caller): unknown {
+  call(request: unknown, caller: Caller): Outcome[] | Promise<Outcome[]> {
+    const routes = request as Route[];
     const earlier = this.#waiting.get(caller.id);
     const behind = this.#context.catchUp();
-    if (!earlier && !behind && !this.#context.recovering) return this.#route(request as Route, this.#member(caller));
-    const result = this.#routeAfter(Promise.all([earlier, behind]), request as Route, caller);
+    if (!earlier && !behind && !this.#context.recovering) return this.#route(routes, 0, caller);
+    const result = this.#routeAfter(Promise.all([earlier, behind]), routes, caller);
     const forget = (): unknown => this.#waiting.get(caller.id) === settled && this.#waiting.delete(caller.id);
     const settled: Promise<unknown> = Promise.allSettled([earlier, result]).then(forget);
     this.#waiting.set(caller.id, settled);
     return result;
   }
 
-  async #routeAfter(turn: Promise<unknown>, route: Route, caller: Caller): Promise<unknown> {
+  async #routeAfter(turn: Promise<unknown>, routes: Route[], caller: Caller): Promise<Outcome[]> {
     await turn;
-    while (this.#isRunning && this.#context.recovering && !this.#isDecided(route, this.#member(caller))) {
-      await Promise.race([this.#context.recovering, new Promise<void>(resolve => this.#onChange.push(resolve))]);
-    }
     if (!this.#isRunning) throw notAttached();
-    return this.#route(route, this.#member(caller));
-  }
-
-  /** Whether the peers that are back already give a right answer, whoever else may still come. */
-  #isDecided(route: Route, sender: Member): boolean {
-    const [verb, target, key] = route;
-    if (verb === 'dispatch') return this.#operator(target, sender)?.pid === process.pid;
-    const { plan, peers } = this.#answer(route, sender);
-    if (peers.length === 0) return false;
-    if (plan.application !== undefined && plan.clientId !== undefined) return true;
-    return (verb === 'send' || verb === 'address') && key === null && !plan.ranking && !plan.optional;
-  }
-
-  #route(route: Route, sender: Member): unknown {
-    const [verb, target, key] = route;
-    if (verb === 'dispatch') {
-      const operator = this.#operator(target, sender);
-      if (operator) return this.#post(operator, route, sender);
-      throw new ClusterError('NO_SUCH_OPERATION', `no peer in "${sender.namespace}" defines the operation "${target}"`);
+    const outcomes = this.#route(routes, 0, caller);
+    while (outcomes.length < routes.length) {
+      await Promise.race([this.#context.recovering, new Promise<void>(resolve => this.#onChange.push(resolve))]);
+      if (this.#isRunning && this.#members.has(caller.id))
+        outcomes.push(...this.#route(routes, outcomes.length, caller));
+      else if (outcomes.length === 0) throw notAttached();
+      else
+        while (outcomes.length < routes.length)
+          outcomes.push(['LEADER_LOST', 'the leader closed before it could route']);
     }
-    const answer = this.#answer(route, sender);
-    if (verb === 'find') return JSON.stringify(pickAll(answer, key).map(infoOf));
-    if (answer.peers.length === 0) {
-      if (!answer.plan.droppable || verb === 'address' || route[5] !== undefined) throw noRoute(route, sender);
-      return verb === 'broadcast' ? 0 : undefined;
+    return outcomes;
+  }
+
+  /** Routes from `start` on, and stops early at one that must wait for peers to come back. */
+  #route(routes: Route[], start: number, caller: Caller): Outcome[] {
+    const sender = this.#member(caller);
+    const sorting = new Sorting(this.#context, this.#directory(sender), sender);
+    const isRecovering = this.#context.recovering !== undefined;
+    const outcomes: Outcome[] = [];
+    let target = '';
+    for (let index = 0; index < routes.length; index++) {
+      const route = routes[index]!;
+      target = route[1] || target;
+      if (index < start) continue;
+      if (isRecovering && !sorting.isDecided(route, target)) break;
+      outcomes.push(sorting.add(route, target));
     }
-    if (verb === 'broadcast') return pickAll(answer, key).map(member => this.#post(member, route, sender)).length;
-    const member = pick(answer, key)!;
-    return verb === 'address' ? member.address : this.#post(member, route, sender);
-  }
-
-  #post({ id }: Member, [verb, target, , body = '', nonce = null, ticket]: Route, sender: Member): string {
-    const [topic, label] = verb === 'dispatch' ? ['operation', target] : ['message', nonce];
-    const envelope: Envelope = [sender.application, sender.clientId, body, label, verb === 'broadcast'];
-    this.#context.send(id, ticket === undefined ? [topic, envelope] : [topic, envelope, sender.id, ticket]);
-    return id;
-  }
-
-  #answer([verb, query]: Route, sender: Member): Answer {
-    const directory = this.#directory(sender);
-    return verb === 'address' ? directory.answerWithAddress(query) : directory.answer(query);
-  }
-
-  /** Any application's process may come to lead, so the oldest peer with the operation stands in if this one lacks it. */
-  #operator(name: string, sender: Member): Member | undefined {
-    const able = this.#directory(sender).entries.filter(({ member }) => member.operations.includes(name));
-    const near = able.filter(({ member }) => member.host === this.#context.host);
-    return (near.find(({ member }) => member.pid === process.pid) ?? able[0])?.member;
+    return sorting.post(outcomes);
   }
 
   #directory({ namespace }: Member): Directory {

@@ -8,8 +8,6 @@ const { Child } = require('../support/processes');
 const { until } = require('../support/until');
 const { filePlace, range } = require('./support');
 
-const WORKERS = 4;
-
 function verify(journals) {
   const ids = new Map();
   const sets = { confirmed: new Set(), done: new Set(), acked: new Set() };
@@ -34,7 +32,7 @@ function verify(journals) {
  * Each round kills a leader, and in half of them another consumer too. `optionsOf(slot)` gives each worker's options, for
  * a run that spans several scopes, and `progress(round)` is awaited after each round, so it can add faults of its own.
  */
-async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = async () => {} }) {
+async function chaos({ url, kills, seed = 1, workers: count = 4, optionsOf = () => ({}), progress = async () => {} }) {
   const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
   const oneOf = list => list[Math.floor(random() * list.length)];
   const folder = scratch('journals');
@@ -53,7 +51,7 @@ async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = 
   }
 
   try {
-    await Promise.all(range(WORKERS).map(start));
+    await Promise.all(range(count).map(start));
     let otherKills = 0;
     for (let round = 1; round <= kills; round++) {
       await sleep(random() * 60);
@@ -74,7 +72,7 @@ async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = 
     const isDrained = async () => {
       const [stats] = await workers[0].child.run(scope => scope.peer().queueStats());
       assert.equal(stats.dead, 0);
-      return stats.waiting + stats.active + stats.delayed === 0 && stats.consumers === WORKERS;
+      return stats.waiting + stats.active + stats.delayed === 0 && stats.consumers === count;
     };
     // Well inside the acknowledgement deadline, which would otherwise hide a job that was stuck.
     await until(isDrained, 'the queue to drain', 20_000);

@@ -23,18 +23,13 @@ export interface Plan {
   reads: string[];
 }
 
-/** A query as it travels. The key is kept apart, so that queries which differ only in it share their matches. */
-export type PackedQuery = [text: string, key: string | null];
-
 const MAX_DEPTH = 32;
 const MAX_CONDITIONS = 1000;
-const MAX_SIZE = 2 ** 16;
-const MAX_KEY_SIZE = 1024;
 const QUERY_FIELDS = ['application', 'clientId', 'restricted', 'ops', 'selector', 'key', 'optional', 'droppable'];
 const SELECTORS = ['$min', '$max', '$avg'];
 const INDEX = /^(?:0|[1-9]\d*)$/;
 
-function refuse(place: string, problem: string): never {
+export function refuse(place: string, problem: string): never {
   throw new ClusterError('BAD_QUERY', `${place} ${problem}`);
 }
 
@@ -47,7 +42,7 @@ function objectAt(place: string, value: unknown, fields: string[]): JsonObject {
   return value;
 }
 
-function stringAt(place: string, value: unknown): string | undefined {
+export function stringAt(place: string, value: unknown): string | undefined {
   return value === undefined || typeof value === 'string' ? value : refuse(place, 'must be a string');
 }
 
@@ -155,16 +150,6 @@ export function parseQuery(given: unknown): Plan {
     ranking: query.selector === undefined ? undefined : parser.ranking('query.selector', query.selector),
     reads: parser.reads,
   };
-}
-
-/** Checks a caller's query, and copies it. */
-export function packQuery(query: unknown): PackedQuery {
-  parseQuery(query);
-  const key = stringAt('query.key', (query as JsonObject).key);
-  if (key !== undefined && key.length > MAX_KEY_SIZE) refuse('query.key', `is over ${MAX_KEY_SIZE} characters long`);
-  const text = JSON.stringify(key === undefined ? query : { ...(query as JsonObject), key: undefined });
-  if (text.length > MAX_SIZE) refuse('query', `is over ${MAX_SIZE} characters long as JSON`);
-  return [text, key ?? null];
 }
 
 export function unpackQuery(text: string): Plan {

@@ -4,7 +4,7 @@ import type { Session } from '../../state/engine/session.js';
 import { badArgument, checkFields, checkName, checkNonce, checkWhole, jsonText, MAX_DELAY } from '../checks.js';
 import type { Inbox } from '../inbox.js';
 import type { Profile } from '../member.js';
-import { packQuery } from '../query/parse.js';
+import { packQuery } from '../query/pack.js';
 import type { Query } from '../query/types.js';
 import type { DeadLetter, OutgoingJob, QueueMessage, QueueStats, SubscribeOptions } from '../types.js';
 import type { Command, DeadJob, Delivery, Question, Verdict } from './commands.js';

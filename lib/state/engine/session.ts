@@ -10,7 +10,7 @@ import { connect, type EngineClient } from './connect.js';
 import { newId } from './engine.js';
 import { type Feed, type FeedListener, Feeds } from './feeds.js';
 import type { Letter, Machines } from './machine.js';
-import { type Dispatch, type Handler, Mailroom } from './mailroom.js';
+import { type Handler, Mailroom } from './mailroom.js';
 import { Outbox } from './outbox.js';
 import type { Restoration } from './peers.js';
 import { placeOfProcess } from './roster.js';
@@ -56,11 +56,12 @@ export class Session extends EventEmitter<SessionEvents> {
   readonly timeout: number;
   /** Each gives the commands that put back what this peer owns, should it find that it was removed. */
   readonly restorers: (() => Restoration[])[] = [];
+  /** For requests whose recipient a machine chooses. */
+  readonly mailroom: Mailroom;
   readonly #client: EngineClient;
   readonly #outbox: Outbox;
   readonly #writer: Writer;
   readonly #feeds: Feeds;
-  readonly #mailroom: Mailroom;
   #data: Json;
   #phase: 'opening' | 'open' | 'closed' = 'opening';
   /** Counts the times that the link broke, so that an attempt to attach can tell that it is out of date. */
@@ -105,7 +106,7 @@ export class Session extends EventEmitter<SessionEvents> {
       unwatch: number => void client.unwatch(this.id, number).catch(() => {}),
       report: error => this.#report(error),
     });
-    this.#mailroom = new Mailroom(
+    this.mailroom = new Mailroom(
       (to, letter) => this.#post(to, letter),
       error => this.#report(error),
     );
@@ -166,7 +167,7 @@ export class Session extends EventEmitter<SessionEvents> {
   }
 
   handle(topic: string, handler: Handler): void {
-    this.#mailroom.handle(topic, handler);
+    this.mailroom.handle(topic, handler);
   }
 
   send(to: string, topic: string, payload: unknown): Promise<void> {
@@ -174,12 +175,11 @@ export class Session extends EventEmitter<SessionEvents> {
   }
 
   request(to: string, topic: string, payload: unknown, timeout = this.timeout): Promise<unknown> {
-    return this.ask(timeout, ticket => this.#post(to, [topic, payload, this.id, ticket]).then(() => to));
-  }
-
-  /** A request whose recipient a machine chooses: `dispatch` passes it the ticket, to put in the letter. */
-  ask(timeout: number, dispatch: Dispatch): Promise<unknown> {
-    return this.#mailroom.ask(checkDelay('timeout', timeout), dispatch);
+    return new Promise((resolve, reject) => {
+      const ticket = this.mailroom.expect({ resolve, reject }, checkDelay('timeout', timeout));
+      this.mailroom.sentTo(ticket, to);
+      this.#post(to, [topic, payload, this.id, ticket]).catch((error: unknown) => this.mailroom.fail(ticket, error));
+    });
   }
 
   status(): ReturnType<typeof cluster.status> {
@@ -209,7 +209,7 @@ export class Session extends EventEmitter<SessionEvents> {
     this.#reachable = false;
     this.#feeds.close();
     this.#outbox.close(closed());
-    this.#mailroom.close(closed());
+    this.mailroom.close(closed());
     await this.#client.close();
   }
 
@@ -266,9 +266,9 @@ export class Session extends EventEmitter<SessionEvents> {
       case 'feeds':
         return this.#feeds.receive(news[1]);
       case 'letter':
-        return this.#mailroom.receive(news[1]);
+        return this.mailroom.receive(news[1]);
       case 'left':
-        return this.#mailroom.peerLeft(news[1]);
+        return this.mailroom.peerLeft(news[1]);
       case 'reachable':
         return this.#setReachable(news[1]);
       case 'witness':
