@@ -161,6 +161,25 @@ describe('a query', () => {
     assert.deepEqual(await owners(), before);
   });
 
+  it('is read afresh at each call, however little it has changed', async () => {
+    const query = where('/n', '$in', [5]);
+    const { to } = query.ops[0];
+    assert.equal((await peer.findClients(query)).length, 1);
+    for (const [value, count] of [
+      [[4], 0],
+      [[4, 5], 1],
+      [[4], 0],
+      [[[4], 5], 1],
+      [[[4, 5]], 0],
+      [[{}], 0],
+    ]) {
+      to.value = value;
+      assert.equal((await peer.findClients(query)).length, count);
+    }
+    to.value = [new Date()];
+    await assert.rejects(peer.findClients(query), { code: 'BAD_QUERY' });
+  });
+
   it('is refused if malformed, too deep or too large, naming the place', async () => {
     const good = test('/n', '$eq', 1);
     const nest = (depth, width = 1) => (depth ? { op: '$or', with: Array(width).fill(nest(depth - 1, width)) } : good);
