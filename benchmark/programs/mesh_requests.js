@@ -17,7 +17,9 @@ const encode = value => Buffer.from(JSON.stringify(value));
 const decode = ({ data }) => JSON.parse(Buffer.from(data.buffer, data.byteOffset, data.length).toString());
 let request;
 
-exports.lead = async (url, cluster) => void (await joinMesh(url, { application: 'router', cluster }));
+exports.lead = async (url, cluster) => {
+  await joinMesh(url, { application: 'router', cluster });
+};
 
 /** With `reportsLoad`, a worker changes its metadata after each request, so that no answer to a query can be reused. */
 exports.serve = async (url, cluster, count, reportsLoad) => {

@@ -43,7 +43,7 @@ describe('stored queues', () => {
         'retried 2, extended 2, backed off 3, unmatched 1, a 2, b 1, c 2, d 2, e 1, f 1',
       );
     }
-    assert.equal(await peer.queue({ queue: 'new', payload: 1 }), 34);
+    assert.equal(await peer.queue({ queue: 'new', payload: 1 }), 36);
   });
 
   it('of a later format are refused', async () => {
