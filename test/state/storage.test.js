@@ -142,6 +142,17 @@ describe('the files of a store', () => {
     ]);
   });
 
+  it('refuses to make a store on a full disk', async function () {
+    const prlimit = need(this, 'prlimit');
+    const peer = await place.fork();
+    execFileSync(prlimit, [`--pid=${peer.pid}`, '--fsize=0:']);
+    await assert.rejects(
+      peer.run((scope, url) => scope.open(url), `${place.url}/new`),
+      { code: 'STORE_FULL' },
+    );
+    assert.deepEqual(fs.readdirSync(path.join(place.folder, 'new')), []);
+  });
+
   it('turns away a second leader, which cannot see the first, and the first carries on', async () => {
     const first = await place.fork();
     await assert.rejects(place.open({ cluster: { port: 0 } }), { code: 'STORE_CONFLICT' });

@@ -16,7 +16,13 @@ type Key = number | 'format' | 'head' | 'snapshot' | `chunk ${number}`;
 type Database = Lmdb.RootDatabase<Buffer, Key>;
 
 const READ_SIZE = 2 ** 20;
-const NO_ROOM: unknown[] = [constants.errno.ENOSPC, constants.errno.EDQUOT, constants.errno.EFBIG, constants.errno.EIO];
+/** Node names an error, and LMDB numbers it. LMDB reports a short write as EIO. */
+const NO_ROOM: unknown[] = (['ENOSPC', 'EDQUOT', 'EFBIG', 'EIO'] as const).flatMap(name => [
+  name,
+  constants.errno[name],
+]);
+const LOCK_SIZE = 2 ** 14;
+const NEW_FILE_SIZE = 2 ** 16;
 
 /** LMDB has no checksums, so each value starts with one, which also covers its key. */
 function seal(key: Key, text: string): Buffer {
@@ -173,10 +179,23 @@ function failed(file: string, cause: unknown): ClusterError {
   return new ClusterError(code, `cannot use ${file}: ${messageOf(cause)}${advice}`, { cause });
 }
 
+/** LMDB would make its lock file with holes, and on a full disk touching one kills the process. This one has none. */
+async function allocate(file: string, size: number): Promise<void> {
+  try {
+    await writeFile(file, Buffer.alloc(size), { flag: 'wx' });
+  } catch (error) {
+    if (codeOf(error) === 'EEXIST') return;
+    await rm(file, { force: true });
+    throw error;
+  }
+}
+
 /** Made under another name, so that a file which exists is whole, and an empty one is known to be damaged. */
 async function create(file: string): Promise<void> {
   const draft = `${file}.new`;
-  await rm(draft, { force: true });
+  await allocate(`${draft}-lock`, LOCK_SIZE);
+  await allocate(draft, NEW_FILE_SIZE);
+  await rm(draft);
   const storage = new LmdbStorage(draft);
   await storage.create().finally(() => storage.close());
   await rm(`${draft}-lock`);
@@ -193,6 +212,7 @@ export async function openLmdb(file: string, { beside = false } = {}): Promise<S
     if (!existsSync(file)) await create(file);
     const damage = findDamage(file);
     if (damage) throw damaged(file, damage);
+    await allocate(`${file}-lock`, LOCK_SIZE);
     storage = new LmdbStorage(file);
     if (!beside) await storage.lead();
     storage.open();
