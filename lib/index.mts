@@ -9,7 +9,7 @@ export type { DelegateOptions } from './client/methods.js';
 export { type Mirror, mirror } from './client/mirror.js';
 export type { ClusterOptions } from './client/options.js';
 export type { Builder, Client, ClientBase, ClusterEvents } from './client/types.js';
-export { type Task, whileLeader } from './client/while_leader.js';
+export { type LeasedTask, type LeaseOptions, type Task, whileLeader } from './client/while_leader.js';
 export { ClusterError } from './errors.js';
 export type { TraceHook } from './host/host.js';
 export { callSignal } from './host/job.js';

@@ -51,6 +51,8 @@ namespace cluster {
   export type DelegateOptions = methods.DelegateOptions;
   export type ElectionEvent = diagnostics.ElectionEvent;
   export type FollowerStatus = link.FollowerStatus;
+  export type LeasedTask = jobs.LeasedTask;
+  export type LeaseOptions = jobs.LeaseOptions;
   export type Logger = logger.Logger;
   export type Mirror<Value> = mirrors.Mirror<Value>;
   export type StallEvent = diagnostics.StallEvent;

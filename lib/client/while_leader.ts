@@ -3,11 +3,22 @@ import { EventEmitter, once } from 'node:events';
 import { ClusterError } from '../errors.js';
 import { backoff, pause } from '../time.js';
 import { build } from './builder.js';
+import type * as lease from './lease.js';
 import { check, type ClusterOptions, resolveOptions, rules } from './options.js';
 import type { ClientBase } from './types.js';
 
 /** Runs while this process leads. It should stop what it started, and return, when `signal` fires. */
 export type Task = (signal: AbortSignal) => unknown;
+
+/** A task that runs on one host of many. `token` is greater than that of every earlier holder of the lease. */
+export type LeasedTask = (signal: AbortSignal, lease: { readonly token: number }) => unknown;
+
+export interface LeaseOptions extends ClusterOptions {
+  /** The Redis that the hosts share. */
+  url: string;
+  /** How long the lease outlives its last renewal, in ms. A holder aborts after two thirds of that. Default: 6000. */
+  lease?: number;
+}
 
 const FIRST_RETRY = 100;
 const LONGEST_RETRY = 30_000;
@@ -66,16 +77,39 @@ class Runner extends EventEmitter {
   }
 }
 
+/** Each host's leader competes for the lease. Loaded only now, so that the root entry loads nothing of Redis. */
+function underLease(
+  name: string,
+  task: LeasedTask,
+  url: unknown,
+  length: unknown,
+  options: ClusterOptions,
+): ClientBase {
+  const { Lessee, termsOf } = require('./lease.js') as typeof lease;
+  const terms = termsOf(name, url, length ?? undefined);
+  const { singleMode } = resolveOptions(name, options);
+  // In single mode, each job competes for itself, so that none runs the task of one that has closed.
+  const identity = singleMode ? randomUUID() : `${options.identity ?? 'whileLeader'} ${JSON.stringify(terms.address)}`;
+  const begin = (token: number): Runner => new Runner(signal => task(signal, { token }), undefined);
+  return build(Lessee, { ...options, name, identity, ...(singleMode && { isLeader: undefined }) }).create(terms, begin);
+}
+
 /**
  * Runs `task` in exactly one process of the group. At a handover its signal fires, and the next process starts only
  * when it has returned. If it throws, that is an `error` event and it is started again after a backoff.
  */
-export function whileLeader(name: string, task: Task, options?: ClusterOptions): ClientBase {
+export function whileLeader(name: string, task: Task, options?: Partial<LeaseOptions>): ClientBase;
+/** With `url`, it runs in one process of all the hosts that name that Redis. */
+export function whileLeader(name: string, task: LeasedTask, options: LeaseOptions): ClientBase;
+export function whileLeader(name: string, task: Task | LeasedTask, given?: Partial<LeaseOptions>): ClientBase {
+  const { url, lease: length, ...options } = given ?? {};
   if (typeof task !== 'function') throw new ClusterError('BAD_ARGUMENT', 'whileLeader() takes a name and a function');
   check('the name of a job', name ?? '', rules.name);
-  const shared = { ...options, name, identity: options?.identity ?? 'whileLeader' };
-  if (!resolveOptions(name, shared).singleMode) return build(Runner, shared).create(task, undefined);
+  // An unset variable must not turn one job for all hosts into one for each.
+  if ('url' in Object(given)) return underLease(name, task, url, length, options);
+  const shared = { ...options, name, identity: options.identity ?? 'whileLeader' };
+  if (!resolveOptions(name, shared).singleMode) return build(Runner, shared).create(task as Task, undefined);
   // A real client that single mode shared would go on running the task of a job that has closed.
   const own = { ...shared, identity: randomUUID(), isLeader: undefined };
-  return build(Runner, own).create(task, JSON.stringify([name, shared.identity]));
+  return build(Runner, own).create(task as Task, JSON.stringify([name, shared.identity]));
 }
