@@ -3,13 +3,14 @@ import { rename, rm, stat, writeFile } from 'node:fs/promises';
 import { addAbortSignal } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { ClusterError } from '../errors.js';
+import { machines as mesh } from '../mesh/join.js';
 import { checkCopyIn, copyIn, copyOut, type CopyOptions } from '../state/copy.js';
 import type { Machines } from '../state/engine/machine.js';
 import { machines as state } from '../state/store.js';
 import { type Archive, linesOf, readArchive } from './archive.js';
 import { type Command, complain, Exit, type Flags, UsageError } from './command.js';
 
-const SPACES = new Map<string, Machines>(Object.entries({ state }));
+const SPACES = new Map<string, Machines>(Object.entries({ state, mesh }));
 const QUIET = { quiet: { type: 'boolean', short: 'q' } } as const;
 
 function sizeText(size: number): string {

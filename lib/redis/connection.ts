@@ -86,10 +86,10 @@ export class Connection {
   }
 
   /** The channels must share a hash slot. */
-  subscribe(channels: string[], listener: (message: Buffer) => void): Promise<void> {
-    const hear = (message: Buffer): void => {
+  subscribe(channels: string[], listener: (message: Buffer, channel: string) => void): Promise<void> {
+    const hear = (message: Buffer, channel: Buffer): void => {
       this.#silence = 0;
-      listener(message);
+      listener(message, channel.toString());
     };
     return this.#expect(0, () => this.#client.sSubscribe(channels, hear, true));
   }

@@ -289,6 +289,7 @@ export class Engine {
   #relayed(message: Relayed): void {
     if (!this.#log) return;
     if (message[0] === 'letter') this.#roster.forward(message[1], message[2]);
+    else if (message[0] === 'left') this.#roster.tellLeft(message[1]);
     else this.#state?.machines.get(message[1])?.relayed?.(message[2]);
   }
 

@@ -9,7 +9,8 @@ import type { Letter, Peer, PeerDirectory, PeerEvent } from './machine.js';
 import { noSuchPeer } from './peers.js';
 
 /** What leaders relay to each other. */
-export type Relayed = ['letter', peer: string, Letter] | ['machine', name: string, message: unknown];
+export type Relayed =
+  ['letter', peer: string, Letter] | ['left', peer: string] | ['machine', name: string, message: unknown];
 
 const MAX_HELD_SIZE = 64 * 2 ** 20;
 const RETRY_REMOVAL_AFTER = 5000;
@@ -95,9 +96,16 @@ export class Roster {
     if (event === 'update') return;
     if (event === 'leave') {
       this.dismiss(this.attachments.get(id));
-      for (const attachment of this.attachments.values()) attachment.tell('left', id);
+      const { link, host: here } = this.#user;
+      // Sent to ourselves, the news comes after any reply that the peer made before it left.
+      if (link && host !== here) link.relay(['left', id] satisfies Relayed, here);
+      else this.tellLeft(id);
     }
     if (event === 'leave' || host !== this.#user.host) this.release(id);
+  }
+
+  tellLeft(id: string): void {
+    for (const attachment of this.attachments.values()) attachment.tell('left', id);
   }
 
   /** Makes a peer attach again. */

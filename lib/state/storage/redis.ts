@@ -71,6 +71,8 @@ class RedisStorage implements Storage {
   async append(entry: string): Promise<void> {
     const mark = `${this.link.stamp}${this.#user.host.slice(0, 10)}${++this.#appends}`;
     let attempts = 0;
+    // A peer's last letters must be out before the entry in which it leaves.
+    await this.link.unsent;
     try {
       await this.link.dialer.use(({ commands }) => {
         attempts++;

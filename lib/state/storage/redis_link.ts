@@ -61,6 +61,10 @@ export class RedisLink implements HostLink {
     return this.#seen[1];
   }
 
+  get unsent(): Promise<void> | undefined {
+    return this.#relay.unsent;
+  }
+
   async open(): Promise<void> {
     await this.dialer.use(async () => {}, Math.min(OPEN_TIMEOUT, this.#user.timeout / 2));
     this.#beater = setInterval(() => this.#beat(), BEAT_INTERVAL);
@@ -130,7 +134,7 @@ export class RedisLink implements HostLink {
   async close(): Promise<void> {
     clearInterval(this.#beater);
     const { line } = this.dialer;
-    const leaving = line && this.#relay.sent().then(() => this.#leases.release(line.commands));
+    const leaving = line && Promise.resolve(this.unsent).then(() => this.#leases.release(line.commands));
     if (leaving) await within(CLOSE_TIMEOUT, leaving).catch(() => {});
     this.end(new ClusterError('CLOSED', 'the store has been closed'));
   }

@@ -18,14 +18,16 @@ type Batch = [sender: string, position: number, messages: Buffer[]];
 export class Relay {
   /** How far this leader has read the log. */
   position = 0;
+  /** Set while messages are queued. It resolves once they are on the connection, ahead of any later command. */
+  unsent: Promise<void> | undefined;
   readonly #user: StorageUser;
   readonly #channel: string;
   readonly #connection: () => Connection | undefined;
-  /** A queue exists while its host has a batch under way. One at a time, so that what comes back is still in order. */
   readonly #queues = new Map<string, Buffer[]>();
-  readonly #flushing = new Set<Promise<void>>();
   readonly #deaf = new Set<string>();
   readonly #inbox: { batch: Batch; size: number }[] = [];
+  /** One round is under way at a time, so that what comes back unheard is still in order. */
+  #round: Promise<unknown> = Promise.resolve();
   #queuedSize = 0;
   #inboxSize = 0;
   #applied = -1;
@@ -38,9 +40,10 @@ export class Relay {
   }
 
   listen(connection: Connection): Promise<void> {
-    return connection.subscribe([this.#channel + this.#user.host, this.#channel + EVERYONE], bytes => {
+    return connection.subscribe([this.#channel + this.#user.host, this.#channel + EVERYONE], (bytes, channel) => {
       const batch = decode(bytes);
-      if (!batch || batch[0] === this.#user.host || this.#inboxSize > MAX_BACKLOG) return;
+      const isEcho = batch?.[0] === this.#user.host && channel.endsWith(EVERYONE);
+      if (!batch || isEcho || this.#inboxSize > MAX_BACKLOG) return;
       this.#inboxSize += bytes.length;
       this.#inbox.push({ batch, size: bytes.length });
       this.deliver(this.#applied);
@@ -63,20 +66,15 @@ export class Relay {
         `a message of ${bytes.length} bytes is over the limit of ${MAX_MESSAGE_SIZE} between hosts`,
       );
     }
-    if (this.#queuedSize + bytes.length > MAX_BACKLOG) {
+    if (this.#queuedSize + bytes.length > MAX_BACKLOG && host !== this.#user.host) {
       throw new ClusterError('BACKLOG_FULL', `${MAX_BACKLOG} bytes of messages are waiting to be sent to other hosts`);
     }
     this.#queuedSize += bytes.length;
-    if (this.#queues.get(host)?.push(bytes)) return;
-    this.#queues.set(host, [bytes]);
-    const flushing = new Promise(resolve => process.nextTick(resolve)).then(() => this.#flush(host));
-    this.#flushing.add(flushing);
-    void flushing.then(() => this.#flushing.delete(flushing));
-  }
-
-  /** Resolves once all that is queued now has gone. */
-  sent(): Promise<unknown> {
-    return Promise.all(this.#flushing);
+    if (!this.#queues.get(host)?.push(bytes)) this.#queues.set(host, [bytes]);
+    this.unsent ??= this.#round.then(nextTick).then(() => {
+      this.unsent = undefined;
+      this.#round = Promise.all([...this.#queues.keys()].map(each => this.#publish(each)));
+    });
   }
 
   /** A message waits until this host has applied all that its sender had, so it never comes before its cause. */
@@ -89,34 +87,42 @@ export class Relay {
     }
   }
 
-  async #flush(host: string): Promise<void> {
-    const queue = this.#queues.get(host)!;
-    let returned: Buffer[] = [];
-    while (queue.length > 0) {
-      let size = 0;
-      const messages = this.#take(
-        queue,
-        queue.findIndex(({ length }) => (size += length) >= BATCH_SIZE) + 1 || Infinity,
-      );
-      const bytes = serialize([this.#user.host, this.position, messages] satisfies Batch);
-      // After a failure, it may have arrived, and delivery is at most once.
-      const receivers = await this.#connection()
-        ?.send<number>(['SPUBLISH', this.#channel + host, bytes])
-        .catch(() => 1);
-      if (!receivers && host !== EVERYONE) returned = messages.concat(this.#take(queue, Infinity));
+  async #publish(host: string): Promise<void> {
+    const batches: Buffer[][] = [];
+    let size = Infinity;
+    for (const message of this.#take(host)) {
+      if (size + message.length > BATCH_SIZE) {
+        batches.push([]);
+        size = 0;
+      }
+      size += message.length;
+      batches.at(-1)!.push(message);
     }
-    this.#queues.delete(host);
-    if (returned.length === 0) return;
+    const unheard = await Promise.all(
+      batches.map(async messages => {
+        const bytes = serialize([this.#user.host, this.position, messages] satisfies Batch);
+        const publishing = this.#connection()?.send<number>(['SPUBLISH', this.#channel + host, bytes]);
+        // After a failure it may have arrived, and delivery is at most once.
+        return (await publishing?.catch(() => 1)) ? [] : messages;
+      }),
+    );
+    const returned = unheard.flat();
+    if (returned.length === 0 || host === EVERYONE) return;
     this.#deaf.add(host);
     setTimeout(() => this.#deaf.delete(host), DEAF_FOR).unref();
-    for (const message of returned) this.#user.relayed(deserialize(message));
+    for (const message of returned.concat(this.#take(host))) this.#user.relayed(deserialize(message));
   }
 
-  #take(queue: Buffer[], count: number): Buffer[] {
-    const messages = queue.splice(0, count);
+  #take(host: string): Buffer[] {
+    const messages = this.#queues.get(host) ?? [];
+    this.#queues.delete(host);
     for (const { length } of messages) this.#queuedSize -= length;
     return messages;
   }
+}
+
+function nextTick(): Promise<void> {
+  return new Promise(resolve => process.nextTick(resolve));
 }
 
 /** Undefined for anything else that is published on the channel, such as the probe of `isListening`. */

@@ -52,7 +52,8 @@ export interface HostLink {
   hears(host: string): boolean;
   /**
    * At most once and in order, to one leader or, without `host`, to all the others. Copy `message` before returning.
-   * What one leader is known not to have got comes back through `relayed`.
+   * What one leader is known not to have got comes back through `relayed`. A leader's message to itself is never
+   * refused, and comes after all that others sent to it before they appended what it has read.
    */
   relay(message: unknown, host?: string): void;
   /** Rejects unless the storage still has what an earlier leader gave to `witnessed`. */
