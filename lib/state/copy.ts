@@ -62,7 +62,16 @@ async function withStorage<Result>(
     storage = await openLmdb(file, { beside: !create });
   } else if (/^rediss?:/i.test(url)) {
     const reachable = (yes: boolean, reason?: Error): void => (yes ? undefined : fail(reason));
-    const user = { host: newId(), timeout: TIMEOUT, relayed() {}, witnessed() {}, reachable, progress };
+    const user = {
+      host: newId(),
+      timeout: TIMEOUT,
+      isSuccessor: false,
+      abandoned: signal,
+      relayed() {},
+      witnessed() {},
+      reachable,
+      progress,
+    };
     storage = await openRedis({ ...addressOf(url), create }, space, user);
   } else throw new ClusterError('BAD_URL', 'the URL must start with file: or redis://, as in file:./run/state');
   return Promise.race([failed, work(storage)]).finally(() => storage.close());

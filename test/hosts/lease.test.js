@@ -4,7 +4,7 @@ const { setTimeout: sleep } = require('node:timers/promises');
 const cluster = require('cluster-baton');
 const { Child } = require('../support/processes');
 const { until } = require('../support/until');
-const { ask, newName, useWorld } = require('./support');
+const { ask, connectionsOf, newName, useWorld } = require('./support');
 
 const LEASE = 600;
 
@@ -42,7 +42,7 @@ describe('whileLeader with a url', () => {
     await expectRuns('a');
     const follower = start('follower', server.url, { scope });
     const b = start('b', server.url);
-    await Promise.all([follower.ready(), until(async () => /connected_clients:3\b/.test(await ask(server, 'INFO')))]);
+    await Promise.all([follower.ready(), until(async () => (await connectionsOf(server)) === 2)]);
     await follower.close();
     await a.close();
     await expectRuns('a', 'b');

@@ -1,7 +1,7 @@
 const assert = require('node:assert/strict');
 const { once } = require('node:events');
 const { until } = require('../support/until');
-const { DURABLE, ask, newHost, useRedis, useWorld } = require('./support');
+const { DURABLE, ask, connectionsOf, newHost, useRedis, useWorld } = require('./support');
 
 const range = length => Array.from({ length }, (_, n) => n);
 const append = ({ tree }, item) => tree.splice('list', -1, 0, item);
@@ -141,6 +141,24 @@ describe('a store on several hosts', () => {
     assert.deepEqual([leader.errors, follower.errors], [[], []]);
   });
 
+  it('lets a leader that takes over during an outage wait it out, or close', async () => {
+    const server = await world.redis(DURABLE);
+    const host = { ...newHost(), timeout: 400 };
+    const leader = await world.fork(server.url, host);
+    const stores = [await world.open(server.url, host), await world.open(server.url, host)];
+    await append(stores[0], 1);
+    await server.stop();
+    await leader.kill();
+    await assert.rejects(stores[0].tree.set('x', 1), { code: 'UNCONFIRMED' });
+    const successor = await until(() => stores.find(({ isLeader }) => isLeader));
+    await successor.close();
+    await server.start();
+    const last = stores.find(store => store !== successor);
+    await until(() => !last.stale);
+    await append(last, 2);
+    assert.deepEqual(await last.tree.get('list'), [1, 2]);
+  });
+
   it('closes at once while Redis is away, and lets the process exit', async () => {
     const server = await world.redis();
     const child = await world.fork(server.url, { timeout: 300 });
@@ -163,7 +181,7 @@ describe('a store on several hosts', () => {
 
   it('holds two connections for a host, however many workers it has', async () => {
     const server = await world.redis();
-    const count = async () => Number(/connected_clients:(\d+)/.exec(await ask(server, 'INFO', 'clients'))[1]) - 1;
+    const count = () => connectionsOf(server);
     const host = newHost();
     await world.open(server.url, host);
     assert.equal(await count(), 2);

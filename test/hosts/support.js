@@ -20,6 +20,10 @@ async function ask({ port }, ...command) {
   return client.sendCommand(command).finally(() => client.destroy());
 }
 
+/** By the server's own count, less the connection that asks. */
+const connectionsOf = async server =>
+  Number(/connected_clients:(\d+)/.exec(await ask(server, 'INFO', 'clients'))[1]) - 1;
+
 /** One server for the enclosing `describe`. `newPlace()` is a store that nobody has opened yet. */
 function useRedis(settings) {
   const redis = { newPlace: () => ({ url: `${redis.url}?prefix=${newName()}`, options: newHost() }) };
@@ -60,4 +64,4 @@ function useWorld() {
   };
 }
 
-module.exports = { DURABLE, ask, newHost, newName, useRedis, useWorld };
+module.exports = { DURABLE, ask, connectionsOf, newHost, newName, useRedis, useWorld };

@@ -1,8 +1,11 @@
 const assert = require('node:assert/strict');
 const { execFile } = require('node:child_process');
+const { once } = require('node:events');
 const fs = require('node:fs');
 const path = require('node:path');
+const { joinMesh } = require('cluster-baton/mesh');
 const { filePlace } = require('../state/support');
+const { until } = require('../support/until');
 const { useRedis, useWorld } = require('./support');
 
 const MAIN = path.join(__dirname, '../../dist/cli/main.js');
@@ -27,8 +30,8 @@ describe('baton export and import', () => {
 
   it('move a store from a file to Redis and back, without its peers, and still skip a repeated change', async () => {
     const source = await open(`file:${inFolder('a')}`);
-    const once = store => store.tree.batch([['splice', 'list', -1, 0, 'x']], { origin: { writer: 'w', seq: 1 } });
-    await Promise.all([once(source), source.tree.set('this/secret', 'hush'), source.tree.link('live')]);
+    const repeat = store => store.tree.batch([['splice', 'list', -1, 0, 'x']], { origin: { writer: 'w', seq: 1 } });
+    await Promise.all([repeat(source), source.tree.set('this/secret', 'hush'), source.tree.link('live')]);
     await source.tree.set('odd', JSON.parse('{"__proto__":"é\\n\\ud800😀","2":1e21}'));
     for (let n = 0; n < 12; n++) await source.tree.set(`big/${n}`, `${n}`.padEnd(2 ** 19));
     await source.documents('boards').create('a', { count: 3 });
@@ -50,7 +53,7 @@ describe('baton export and import', () => {
     });
 
     for (const copy of [middle, await open(`file:${inFolder('b')}`)]) {
-      await once(copy);
+      await repeat(copy);
       assert.deepEqual(await lasting(copy), await lasting(source));
       assert.deepEqual(await copy.documents('boards').get('a'), { count: 3 });
       assert.deepEqual(
@@ -58,6 +61,20 @@ describe('baton export and import', () => {
         [copy.name],
       );
     }
+  });
+
+  it('move the jobs of a mesh, those that were being worked on too', async () => {
+    const join = async (url, options) => world.keep(await joinMesh(url, { application: 'app', ...options }));
+    const { url, options } = redis.newPlace();
+    const source = await join(url, options);
+    for (const payload of [1, 2, 3]) await source.queue({ queue: 'jobs', payload });
+    await Promise.all([once(source, 'queueMessage'), source.queueSubscribe('jobs', { prefetch: 1 })]);
+    const { stdout } = await baton(['export', url]);
+    assert.match((await baton(['import', `file:${folder}`], stdout)).stderr, /Imported mesh/);
+    const [copy, payloads] = [await join(`file:${folder}`), []];
+    await copy.on('queueMessage', job => payloads.push(job.payload)).queueSubscribe('jobs', { prefetch: 8 });
+    await until(() => payloads.length === 3);
+    assert.deepEqual(payloads, [1, 2, 3]);
   });
 
   for (const kind of ['file', 'Redis']) {

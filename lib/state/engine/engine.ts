@@ -15,6 +15,8 @@ export interface EngineSetup {
   machines: Machines;
   grace: number;
   timeout: number;
+  /** Whether this process had the store open under an earlier leader. */
+  isSuccessor: () => boolean;
 }
 
 /** 'now' runs on arrival, 'ordered' after the caller's earlier writes, and 'fresh' after those of other hosts too. */
@@ -35,6 +37,7 @@ export class Engine {
   readonly #machines: Machines;
   readonly #started: Promise<void>;
   readonly #roster: Roster;
+  readonly #abandon = new AbortController();
   readonly #writer = new Writer(this.host, (writer, seq, text) => this.#store(writer, seq, text));
   #storage: Storage | undefined;
   #log: Log | undefined;
@@ -46,11 +49,11 @@ export class Engine {
   #witness: string | undefined;
   #failure: Error | undefined;
 
-  constructor({ open, machines, grace, timeout }: EngineSetup) {
+  constructor({ open, machines, grace, timeout, isSuccessor }: EngineSetup) {
     this.grace = grace;
     this.#machines = machines;
     this.#roster = new Roster(this);
-    this.#started = this.#start(open, timeout);
+    this.#started = this.#start(open, timeout, isSuccessor());
   }
 
   get link(): HostLink | undefined {
@@ -140,6 +143,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
+    if (!this.#log) this.#abandon.abort(notAttached());
     await this.#started.catch(() => {});
     clearInterval(this.#sweeper);
     this.#stopMachines();
@@ -152,10 +156,12 @@ export class Engine {
     this.#writer.flush();
   }
 
-  async #start(open: OpenStorage, timeout: number): Promise<void> {
+  async #start(open: OpenStorage, timeout: number, isSuccessor: boolean): Promise<void> {
     this.#storage = await open({
       host: this.host,
       timeout,
+      isSuccessor,
+      abandoned: this.#abandon.signal,
       witnessed: witness => {
         this.#witness = witness;
         for (const attachment of this.#roster.attachments.values()) {

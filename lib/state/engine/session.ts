@@ -92,7 +92,7 @@ export class Session extends EventEmitter<SessionEvents> {
     this.timeout = checkDelay('timeout', timeout);
     this.#data = frozenCopy(options.data ?? null, "a peer's data");
     const client = (this.#client = connect(
-      { open, machines, grace: checkDelay('grace', grace), timeout },
+      { open, machines, grace: checkDelay('grace', grace), timeout, isSuccessor: () => this.#phase === 'open' },
       { name: space, maxWaitTime: timeout, ...election, ...options.cluster },
     ));
     const outbox = (this.#outbox = new Outbox(timeout, () => void this.#attach()));

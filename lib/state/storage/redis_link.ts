@@ -66,7 +66,9 @@ export class RedisLink implements HostLink {
   }
 
   async open(): Promise<void> {
-    await this.dialer.use(async () => {}, Math.min(OPEN_TIMEOUT, this.#user.timeout / 2));
+    const { abandoned, isSuccessor, timeout } = this.#user;
+    abandoned.addEventListener('abort', () => this.end(abandoned.reason as Error));
+    await this.dialer.use(async () => {}, isSuccessor ? Infinity : Math.min(OPEN_TIMEOUT, timeout / 2));
     this.#beater = setInterval(() => this.#beat(), BEAT_INTERVAL);
   }
 

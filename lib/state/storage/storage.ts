@@ -66,6 +66,10 @@ export interface StorageUser {
   readonly host: string;
   /** How long an append may wait for the storage. */
   readonly timeout: number;
+  /** A leader that takes over waits out an outage. One that is opening the store says soon that it cannot. */
+  readonly isSuccessor: boolean;
+  /** Fires if the engine is closed before it has started. */
+  readonly abandoned: AbortSignal;
   /** A message from another leader's `relay`. */
   relayed(message: unknown): void;
   /** Whether the storage can be reached; while it cannot, replicas are marked stale. */
