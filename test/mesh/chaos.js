@@ -32,7 +32,15 @@ function verify(journals) {
  * Each round kills a leader, and in half of them another consumer too. `optionsOf(slot)` gives each worker's options, for
  * a run that spans several scopes, and `progress(round)` is awaited after each round, so it can add faults of its own.
  */
-async function chaos({ url, kills, seed = 1, workers: count = 4, optionsOf = () => ({}), progress = async () => {} }) {
+async function chaos({
+  url,
+  kills,
+  seed = 1,
+  workers: count = 4,
+  urlOf = () => url,
+  optionsOf = () => ({}),
+  progress = async () => {},
+}) {
   const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
   const oneOf = list => list[Math.floor(random() * list.length)];
   const folder = scratch('journals');
@@ -43,7 +51,13 @@ async function chaos({ url, kills, seed = 1, workers: count = 4, optionsOf = () 
     const child = new Child(require.resolve('../fixtures/mesh/chaos_worker'));
     const journal = path.join(folder, clientId);
     everyone.push((workers[slot] = { child, slot, journal }));
-    return child.run((scope, ...args) => scope.start(...args), url, { ...optionsOf(slot), clientId }, slot, journal);
+    return child.run(
+      (scope, ...args) => scope.start(...args),
+      urlOf(slot),
+      { ...optionsOf(slot), clientId },
+      slot,
+      journal,
+    );
   }
   async function findLeader() {
     const roles = await Promise.all(workers.map(({ child }) => child.run(scope => scope.peer().isLeader)));

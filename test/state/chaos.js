@@ -7,7 +7,6 @@ const { Child } = require('../support/processes');
 const { until } = require('../support/until');
 const { boards, byText, filePlace } = require('./support');
 
-const WORKERS = 4;
 const digest = value => createHash('sha256').update(JSON.stringify(value)).digest('hex');
 
 /** Checks that each worker's changes are there once each, in order, up to at least the last that it saw confirmed. */
@@ -36,8 +35,16 @@ function verify(everyone, log, document) {
   assert.equal(document.count, total);
 }
 
-/** `optionsOf(slot)` gives the options of each worker's place, for a run that spans several scopes. */
-async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = () => {} }) {
+/** `urlOf(slot)` and `optionsOf(slot)` place each of the workers, for a run that spans several hosts. */
+async function chaos({
+  url,
+  kills,
+  seed = 1,
+  workers: size = 4,
+  urlOf = () => url,
+  optionsOf = () => ({}),
+  progress = () => {},
+}) {
   const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
   const open = () => openStore(url, { documents: { boards }, ...optionsOf(0) });
   const everyone = [];
@@ -45,7 +52,7 @@ async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = 
   function start(slot) {
     const name = `w${everyone.length}`;
     const child = new Child(require.resolve('../fixtures/state/chaos_worker'));
-    const started = child.run((scope, ...args) => scope.start(...args), url, { ...optionsOf(slot), name });
+    const started = child.run((scope, ...args) => scope.start(...args), urlOf(slot), { ...optionsOf(slot), name });
     everyone.push((workers[slot] = { name, child, slot }));
     return started;
   }
@@ -59,11 +66,11 @@ async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = 
   await first.documents('boards').create('chaos', { count: 0 });
   await first.close();
   try {
-    await Promise.all(Array.from({ length: WORKERS }, (_, slot) => start(slot)));
+    await Promise.all(Array.from({ length: size }, (_, slot) => start(slot)));
     for (let kill = 1; kill <= kills; kill++) {
       await sleep(random() * 60);
       const victims = new Set([await until(findLeader, 'a leader')]);
-      const other = workers[Math.floor(random() * WORKERS)];
+      const other = workers[Math.floor(random() * size)];
       await [...victims][0].child.kill();
       // Now and then a second one dies in the middle of the election, or closes in good order.
       const fate = random();
@@ -74,7 +81,7 @@ async function chaos({ url, kills, seed = 1, optionsOf = () => ({}), progress = 
         victims.add(other);
       }
       await Promise.all([...victims].map(({ slot }) => start(slot)));
-      progress(kill);
+      await progress(kill);
     }
 
     await Promise.all(workers.map(({ child }) => child.run(scope => scope.stop())));
