@@ -54,16 +54,16 @@ export class Writers {
     }
     const note = history[3].find(([from, to]) => from <= seq && seq <= to);
     if (!note) return '';
-    return note[2] ?? new ClusterError('NOT_APPLIED', 'a change was not applied, and later ones of its writer were');
+    return note[2] ?? new ClusterError('NOT_APPLIED', 'a change was not applied, and its writer has moved on');
   }
 
   /** `heard` is the number up to which the writer has its answers, and so will not ask again. */
-  record(writer: string, seq: number, at: number, outcome = '', heard = 0): void {
+  record(writer: string, seq: number, at: number, outcome: string | null = '', heard = 0): void {
     const known = this.#histories.get(writer);
     const history = known ?? [0, at, 0, []];
     const notes = history[3];
     if (seq > history[0] + 1) notes.push([history[0] + 1, seq - 1, null]);
-    if (outcome) notes.push([seq, seq, outcome]);
+    if (outcome !== '') notes.push([seq, seq, outcome]);
     while (notes[0] && (notes[0][1] <= heard || notes.length > MAX_NOTES)) history[2] = notes.shift()![1];
     history[0] = seq;
     history[1] = Math.max(history[1], at);

@@ -4,7 +4,7 @@ const vm = require('node:vm');
 const { buildSync } = require('esbuild');
 const WebSocket = require('ws');
 const { until } = require('../support/until');
-const { GRANT, START, add, browser, cleanUp, network, reducer, serve } = require('./support');
+const { GRANT, START, add, browser, cleanUp, greeted, network, reducer, serve } = require('./support');
 
 const next = (emitter, name) => new Promise(resolve => emitter.on(name, resolve));
 
@@ -157,6 +157,18 @@ describe('the browser client', () => {
     link.cut();
     await lost;
     assert.equal((await client.document.dispatch(add(1))).count, 11);
+  });
+
+  it('never applies a late first copy of a change whose repeat was refused', async () => {
+    const { url, boards } = await serve({ validate: ({ count }) => count >= 0 });
+    const hello = { key: 'k'.repeat(16) };
+    const [stalled, current] = [await greeted(url, hello), await greeted(url, hello)];
+    const request = { change: add(-1), seq: 1, id: 1 };
+    assert.equal((await current.ask({ ...request, at: stalled.welcome.time })).code, 'INVALID_DOCUMENT');
+    await boards.update('a', add(5));
+    assert.deepEqual(await stalled.json(), { change: add(5) });
+    assert.equal((await stalled.ask(request)).code, 'NOT_APPLIED');
+    assert.equal((await boards.get('a')).count, 5);
   });
 
   it('leaves a connection that has gone silent', async () => {

@@ -174,8 +174,8 @@ export class Channel<State, Spec> {
     for (const { make, events, permission, origin, tag } of this.#waiting) {
       if (round.errors.length >= ROUND_STEPS || size >= ROUND_SIZE) break;
       if (origin && origin.seq <= (lastSeqs.get(origin.writer) ?? 0)) break;
+      const earlier = origin && this.mirror.writers.recall(origin.writer, origin.seq, origin.at);
       try {
-        const earlier = origin && this.mirror.writers.recall(origin.writer, origin.seq, origin.at);
         if (earlier) throw earlier;
         const spec = earlier === undefined ? make(state) : undefined;
         if (spec !== undefined) {
@@ -196,6 +196,13 @@ export class Channel<State, Spec> {
         round.errors.push(undefined);
       } catch (error) {
         round.errors.push(error ?? new ClusterError('SPEC_REFUSED', 'the change was refused'));
+        if (origin?.at === undefined || earlier !== undefined) continue;
+        // The first copy of a repeat may still be on its way, and must not be applied after this refusal.
+        const text = JSON.stringify([null, null, null, origin.writer, origin.seq, Date.now()] satisfies Step);
+        steps.push(text);
+        round.tags.push(undefined);
+        size += text.length;
+        lastSeqs.set(origin.writer, origin.seq);
       }
     }
     return steps;

@@ -9,7 +9,8 @@ import type { DocumentEvent } from './rules.js';
 export type Step = [
   patch: Patch | null,
   spec: unknown,
-  events: readonly DocumentEvent[],
+  /** Null for a refusal, which only uses up its writer's number. */
+  events: readonly DocumentEvent[] | null,
   ...([] | [writer: string, seq: number, at: number]),
 ];
 
@@ -53,7 +54,7 @@ export function noSuchDocument(kind: string, id: string): ClusterError {
 }
 
 export function recordStep(writers: Writers, step: Step): void {
-  if (step.length === 6) writers.record(step[3], step[4], step[5]);
+  if (step.length === 6) writers.record(step[3], step[4], step[5], step[2] ? '' : null);
 }
 
 /**

@@ -86,6 +86,7 @@ export class Mirror<State, Spec> {
       if (patch) this.state = applyPatch(this.state as Json, patch, true) as State;
       this.version = version - steps.length + index + 1;
       recordStep(this.writers, step);
+      if (!events) return;
       const { state } = this;
       const change = {
         spec: spec as Spec,
