@@ -103,8 +103,8 @@ function hear({ worker, n }) {
 }
 
 exports.open = async (url, options) => void (client = await (options.driver ? direct : baton)(url, options));
-exports.listen = async () => void (await client.listen());
-exports.hold = async () => void (await client.hold?.());
+exports.listen = () => client.listen().then(() => {});
+exports.hold = () => Promise.resolve(client.hold?.()).then(() => {});
 exports.count = () => client.count();
 
 /** Resolves to how many changes this worker has made in all. */
