@@ -70,3 +70,25 @@ exports.cycle = async count => {
   peer.removeAllListeners('queueMessage');
   return { value, 'longest pause ms': longest };
 };
+
+/** Takes and acknowledges `count` jobs, and adds none. */
+exports.drain = async count => {
+  const start = performance.now();
+  let [taken, done] = [0, 0];
+  const spare = [];
+  await new Promise((resolve, reject) => {
+    peer.on('queueMessage', job => {
+      if (++taken > count) spare.push(job);
+      else
+        job
+          .ack()
+          .then(isStored => (isStored ? ++done === count && resolve() : reject(new Error('a late ack'))), reject);
+    });
+    peer.queueSubscribe(queue, { prefetch: WINDOW }).catch(reject);
+  });
+  const value = (count * 1000) / (performance.now() - start);
+  await peer.queueUnsubscribe(queue);
+  await Promise.all(spare.map(job => job.nack({ delay: 0 })));
+  peer.removeAllListeners('queueMessage');
+  return value;
+};

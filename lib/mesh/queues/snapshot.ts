@@ -16,14 +16,12 @@ export type QueueRecord =
 
 const RECORD_SIZE = 2 ** 16;
 
-function* jobsOf(queue: Queue): Iterable<[Job, Standing]> {
-  for (const [peer, { held }] of queue.consumers) {
-    for (const job of held.values()) yield [job, ['held', job.due, peer, job.delivery]];
-  }
-  for (const job of queue.delayed) yield [job, ['delayed', job.due]];
-  for (const [job, reason] of queue.dead.values()) yield [job, ['dead', reason]];
-  for (const lane of queue.lanes.values())
-    for (const line of lane.lines) for (const job of line.list()) yield [job, []];
+/** Lists of jobs, each with the way to tell a job's standing. */
+function* groupsOf(queue: Queue): Iterable<[Iterable<Job>, ((job: Job) => Standing)?]> {
+  for (const [peer, { held }] of queue.consumers) yield [held.values(), job => ['held', job.due, peer, job.delivery]];
+  yield [queue.delayed, job => ['delayed', job.due]];
+  yield [Array.from(queue.dead.values(), ([job]) => job), job => ['dead', queue.dead.get(job.id)![1]]];
+  for (const lane of queue.lanes.values()) for (const line of lane.lines) yield [line.list()];
 }
 
 export function* saveQueue(queue: Queue): Iterable<QueueRecord> {
@@ -31,14 +29,17 @@ export function* saveQueue(queue: Queue): Iterable<QueueRecord> {
   let query: string | undefined;
   let jobs: [...SavedJob, ...Standing][] = [];
   let size = 0;
-  for (const [job, standing] of jobsOf(queue)) {
-    if (job.lane.query !== query || size >= RECORD_SIZE) {
-      if (size > 0) yield ['jobs', jobs];
-      if (job.lane.query !== query) yield ['query', (query = job.lane.query)];
-      [jobs, size] = [[], 0];
+  for (const [group, standingOf] of groupsOf(queue)) {
+    for (const job of group) {
+      if (job.lane.query !== query || size >= RECORD_SIZE) {
+        if (size > 0) yield ['jobs', jobs];
+        if (job.lane.query !== query) yield ['query', (query = job.lane.query)];
+        [jobs, size] = [[], 0];
+      }
+      const saved: SavedJob = [job.id, job.key, job.body, job.attempts, job.backoff, job.failures];
+      jobs.push(standingOf ? [...saved, ...standingOf(job)] : saved);
+      size += job.size;
     }
-    jobs.push([job.id, job.key, job.body, job.attempts, job.backoff, job.failures, ...standing]);
-    size += job.size;
   }
   if (size > 0) yield ['jobs', jobs];
 }
