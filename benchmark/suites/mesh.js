@@ -91,6 +91,14 @@ const againstBullMq = (title, work) => ({
 
 const BATCH = 10_000;
 
+const dispatch =
+  depth =>
+  async ({ fork }) => {
+    const program = await fork(require.resolve('../programs/mesh_dispatch'));
+    await program.add(depth);
+    return () => program.measure(BATCH);
+  };
+
 async function drainAndRefill(program) {
   const rate = await program.drain(BATCH);
   await program.produce({ count: BATCH, size: 20 });
@@ -138,6 +146,17 @@ module.exports = {
     jobs: { ...againstBullMq('Jobs of 40 bytes, added and acknowledged', { count: 6400, size: 20 }), chart: true },
     'jobs-large': againstBullMq('Jobs of 4 KB, added and acknowledged', { count: 3200, size: 4000 }),
     dispatch: {
+      title: 'Dispatch alone, by depth',
+      method:
+        "The leader's work to pick a job, write its delivery and apply its acknowledgement, with no socket or disk.",
+      unit: 'µs a job',
+      better: 'lower',
+      must: 0.8,
+      goal: 1,
+      rounds: 21,
+      contenders: { '1,000,000 waiting': dispatch(1_000_000), '10,000 waiting': dispatch(BATCH) },
+    },
+    drain: {
       title: 'Jobs taken from a deep queue',
       method: 'A consumer takes and acknowledges 10,000 jobs, holding up to 256. The queue is refilled between rounds.',
       must: 0.8,
