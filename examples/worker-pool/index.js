@@ -8,7 +8,7 @@ const path = require('node:path');
 const { joinMesh } = require('cluster-baton/mesh');
 
 const LEAST_LOADED = { application: 'worker', selector: { $min: 'load' } };
-const TASKS = { film: 2500, album: 1500, icon1: 10, icon2: 10, icon3: 10 };
+const TASKS = { film: 4000, album: 3500, icon1: 10, icon2: 10, icon3: 10 };
 
 async function main(url) {
   const boss = await joinMesh(url, { application: 'boss' });

@@ -104,4 +104,17 @@ describe('replicas of the queues', () => {
   it('lose no job, leave no consumer idle, and decide alike whether or not they began from a snapshot', async () => {
     for (const seed of range(Number(process.env.MESH_SEEDS ?? 4))) assert.ok((await simulate(seed + 1)) > 100);
   });
+
+  it('refuse a 100,001st distinct query, and more than 512 MiB, and have all their room back once purged', () => {
+    const { queues } = replica();
+    const add = (query, body = '1') =>
+      queues.apply(['add', 'n/q', 1e6, [JSON.stringify(query), null, body, 1, 0]], '', 0);
+    for (const n of range(100_000)) add({ clientId: `c${n}` });
+    assert.throws(() => add({}), { code: 'QUEUE_FULL', message: /100000 different queries/ });
+    add({ clientId: 'c0' });
+    assert.deepEqual([queues.apply(['purge', 'n/q'], '', 0), queues.size], [100_001, 0]);
+    const body = 'x'.repeat(2 ** 20);
+    for (let n = 0; n < 511; n++) add({}, body);
+    assert.throws(() => add({}, body), { code: 'QUEUE_FULL', message: /512 MiB/ });
+  });
 });
