@@ -60,6 +60,7 @@ export class Connection {
         socket,
         RESP: 3,
         maintNotifications: 'disabled',
+        disableClientInfo: true,
         commandOptions: { timeout: undefined },
       }));
       this.#watchdog.period = periodFor(this.#patience, 250);
