@@ -2,8 +2,8 @@ import type { Caller, Letter, Watch } from './machine.js';
 
 /** What a leader tells a peer unasked. */
 export type News =
-  /** Pairs of a feed's number and JSON text. */
-  | ['feeds', (number | string)[]]
+  /** A JSON list of events, and for each its feed's number and its size. One text is much quicker than many. */
+  | ['feeds', events: string, labels: number[]]
   | ['letter', Letter]
   | ['left', peer: string]
   | ['reachable', boolean]
@@ -31,7 +31,8 @@ export class Attachment {
   readonly #rests = new Map<number, string>();
   #reads = new Set<() => void>();
   #parts = 0;
-  #events: (number | string)[] = [];
+  #events: string[] = [];
+  #labels: number[] = [];
   #size = 0;
 
   constructor(listener: (news: News) => void) {
@@ -40,7 +41,8 @@ export class Attachment {
 
   /** The flush is queued before the write that caused the event is answered, so a writer sees its own change first. */
   emit(feed: number, text: string): void {
-    if (this.#events.push(feed, text) === 2) queueMicrotask(() => this.#flush());
+    this.#labels.push(feed, text.length);
+    if (this.#events.push(text) === 1) queueMicrotask(() => this.#flush());
     if ((this.#size += text.length) >= PUSH_SIZE) this.#flush();
   }
 
@@ -92,10 +94,11 @@ export class Attachment {
   }
 
   #flush(): void {
-    const events = this.#events;
-    if (events.length === 0) return;
+    if (this.#events.length === 0) return;
+    const news: News = ['feeds', `[${this.#events.join()}]`, this.#labels];
     this.#events = [];
+    this.#labels = [];
     this.#size = 0;
-    this.#listener(['feeds', events]);
+    this.#listener(news);
   }
 }

@@ -32,7 +32,7 @@ interface Subscription {
   /** New for each snapshot, so that events which follow an older one are ignored. */
   number: number;
   /** Set until the snapshot is in: events can overtake it. */
-  early: string[] | undefined;
+  early: [event: never, size: number][] | undefined;
   /** Whether a request for a snapshot is in the outbox, which repeats it by itself. */
   asking: boolean;
 }
@@ -76,12 +76,13 @@ export class Feeds {
     for (const feed of this.#open) if (!feed.asking) this.#askAgain(feed);
   }
 
-  receive(events: (number | string)[]): void {
-    for (let index = 0; index < events.length; index += 2) {
-      const feed = this.#byNumber.get(events[index] as number);
-      const text = events[index + 1] as string;
-      if (feed?.early) feed.early.push(text);
-      else feed?.listener.event(JSON.parse(text) as never, text.length);
+  receive(text: string, labels: number[]): void {
+    const events = JSON.parse(text) as never[];
+    for (let index = 0; index < events.length; index++) {
+      const feed = this.#byNumber.get(labels[2 * index]!);
+      const size = labels[2 * index + 1]!;
+      if (feed?.early) feed.early.push([events[index]!, size]);
+      else feed?.listener.event(events[index]!, size);
     }
   }
 
@@ -110,7 +111,7 @@ export class Feeds {
     const early = feed.early ?? [];
     feed.early = undefined;
     feed.listener.snapshot(JSON.parse(snapshot) as never, snapshot.length);
-    for (const text of early) if (this.#open.has(feed)) feed.listener.event(JSON.parse(text) as never, text.length);
+    for (const [event, size] of early) if (this.#open.has(feed)) feed.listener.event(event, size);
     if (this.#open.has(feed) && !this.#byNumber.has(feed.number)) this.#askAgain(feed);
   }
 

@@ -264,7 +264,7 @@ export class Session extends EventEmitter<SessionEvents> {
   #hear(news: News): void {
     switch (news[0]) {
       case 'feeds':
-        return this.#feeds.receive(news[1]);
+        return this.#feeds.receive(news[1], news[2]);
       case 'letter':
         return this.mailroom.receive(news[1]);
       case 'left':

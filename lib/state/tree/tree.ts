@@ -10,6 +10,7 @@ import type { Found, TreeCommand, TreeRequest, TreeTopic } from './machine.js';
 import { checkOperation, type Operation, type TreeChange, type TreeEntry } from './operations.js';
 import { sortEntries, TreeReplica } from './replica.js';
 import { type TreeFeed, type TreeFollower, TreeView } from './view.js';
+import { type PackedChange, unpack } from './watchers.js';
 import { TreeWrites } from './writes.js';
 
 /** JSON values under slash-separated keys. Each write resolves once it is stored, and is applied exactly once. */
@@ -159,9 +160,9 @@ export class Tree extends TreeWrites {
   }
 
   #watch(root: string, follower: TreeFollower): Feed {
-    return this.#session.watch<TreeEntry[], TreeChange[]>('tree', [root, this.#isGuest] satisfies TreeTopic, {
+    return this.#session.watch<TreeEntry[], PackedChange[]>('tree', [root, this.#isGuest] satisfies TreeTopic, {
       snapshot: entries => follower.snapshot(entries),
-      event: changes => follower.changes(changes),
+      event: changes => follower.changes(changes.map(unpack)),
     });
   }
 

@@ -1,5 +1,16 @@
 import { covers, isVisible, parentOf } from './keys.js';
-import type { TreeChange } from './operations.js';
+import type { TreeChange, TreeEntry } from './operations.js';
+
+/** A change on its way to a listener. A plain set, the commonest, is a pair, which is quicker to write and to read. */
+export type PackedChange = TreeChange | TreeEntry;
+
+function pack(change: TreeChange): PackedChange {
+  return change.type === 'set' && !change.transient ? [change.key, change.value] : change;
+}
+
+export function unpack(change: PackedChange): TreeChange {
+  return Array.isArray(change) ? { type: 'set', key: change[0], value: change[1] } : change;
+}
 
 interface Watcher {
   /** Whose private keys it may see. */
@@ -27,7 +38,7 @@ export class Watchers {
     let text: string | undefined;
     for (let root = change.key; ; root = parentOf(root)) {
       const watchers = this.#byRoot.get(root);
-      if (watchers) this.#give(watchers, change.key, (text ??= JSON.stringify(change)), except);
+      if (watchers) this.#give(watchers, change.key, (text ??= JSON.stringify(pack(change))), except);
       if (root === '') break;
     }
   }
