@@ -54,6 +54,8 @@ const delivery = (load, title) => ({
     'A delivery is one change reaching one worker, which checks its order. ' +
     'Used directly, Redis gets either one `XADD` for a change, or one script that does `SET` and `PUBLISH`.',
   unit: 'deliveries/s',
+  // Eight processes on few cores take long to compile their hot paths.
+  seconds: 1.2,
   rounds: 3,
   contenders: {
     'cluster-baton': delivering(load, {}),
@@ -110,6 +112,7 @@ module.exports = {
     'which flushes to the disk before it confirms (`appendfsync always`). ioredis pipelines automatically.',
   cases: {
     delivery: { ...delivery({ size: 20, inFlight: 64 }, 'Changes of 60 bytes delivered'), must: 2, chart: true },
+    'delivery-deep': delivery({ size: 20, inFlight: 256 }, 'Changes of 60 bytes delivered, 256 in flight'),
     'delivery-large': delivery({ size: 4000, inFlight: 16 }, 'Changes of 4 KB delivered'),
     'delivery-single': delivery({ size: 20, inFlight: 1 }, 'Changes of 60 bytes delivered, one at a time'),
     'contention-1': contention(1),
