@@ -170,7 +170,7 @@ module.exports = {
         'A consumer acknowledges 100,000 jobs and adds one for each, so the depth stays the same. This includes the ' +
         "cost of a growing file and of keeping each job in the leader's memory. At a depth of 1,000,000 about one " +
         'round in five also has a snapshot, during which nothing is delivered: it is the low end of the range.',
-      goal: 0.8,
+      must: 0.8,
       ...atDepths((program, shrink) => program.cycle(shrink(100_000))),
     },
     peers: withPeers('Requests by a condition, among 1,000 workers', '64 in flight. All the workers match.', {

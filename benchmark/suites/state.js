@@ -71,7 +71,7 @@ module.exports = {
     write: { ...writes(20, 'Confirmed writes of 60 bytes, 256 in flight'), must: 2, chart: true },
     'write-large': writes(4000, 'Confirmed writes of 4 KB, 256 in flight'),
     read: { ...reads(1, 'Replica reads, against one Redis GET at a time'), must: 100 },
-    'read-pipelined': { ...reads(256, 'Replica reads, against 256 Redis GETs in flight'), goal: 100 },
+    'read-pipelined': { ...reads(256, 'Replica reads, against 256 Redis GETs in flight'), must: 100 },
     keys: {
       title: 'Writes as the tree grows',
       method: 'A round is 700,000 writes to scattered keys, 256 in flight, which is enough to include a compaction.',
