@@ -1,4 +1,6 @@
 const assert = require('node:assert/strict');
+const { TreeMachine } = require('../../dist/state/tree/machine');
+const { Outbox } = require('../../dist/state/engine/outbox');
 const { usePlace } = require('./support');
 
 const TEN_MIB = 'x'.repeat(10 * 2 ** 20);
@@ -20,6 +22,37 @@ describe('the limits of a store', () => {
       assert.equal((await list.dispatch(false)).length, 5);
     });
 
+    it('stop an object from growing past 64 MiB, and count what is replaced, deleted or rolled back', async () => {
+      const { tree } = await place.open();
+      for (const property of 'abcdef') await tree.put('k', property, TEN_MIB);
+      await assert.rejects(tree.put('k', 'g', TEN_MIB), { code: 'TOO_LARGE' });
+      await tree.put('k', 'a', `${TEN_MIB}y`);
+      await assert.rejects(
+        tree.batch([
+          ['put', 'k', 'a', null],
+          ['check', 'k'],
+        ]),
+        { code: 'CHECK_FAILED' },
+      );
+      await assert.rejects(tree.put('k', 'g', TEN_MIB), { code: 'TOO_LARGE' });
+      await tree.put('k', 'a', null);
+      await tree.put('k', 'g', TEN_MIB);
+    });
+
+    it('stop a list from growing past 256 MiB, and let it shrink', () => {
+      const machine = new TreeMachine({});
+      const append = () => machine.apply(['splice', 'k', -1, 0, TEN_MIB]);
+      for (let count = 0; count < 25; count++) append();
+      for (const shrink of [
+        ['splice', 'k', 0, 1],
+        ['removeFirst', 'k', TEN_MIB],
+      ]) {
+        assert.throws(append, { code: 'TOO_LARGE' });
+        machine.apply(shrink);
+        append();
+      }
+    });
+
     it('refuse writes past the backlog, and take more once those are confirmed', async () => {
       const { tree } = await place.open();
       const results = await Promise.allSettled(Array.from({ length: 10 }, () => tree.set('k', TEN_MIB)));
@@ -29,6 +62,13 @@ describe('the limits of a store', () => {
       );
       await tree.set('k', 1);
     });
+  });
+
+  it('let a view ask for its new snapshot when the backlog is full', async () => {
+    const outbox = new Outbox(1000, () => {});
+    const calls = [outbox.add(async () => 'write', true, 96 * 2 ** 20 - 128)];
+    outbox.resume(() => calls.push(outbox.add(async () => 'snapshot', true)));
+    assert.deepEqual(await Promise.all(calls).finally(() => outbox.close(new Error())), ['write', 'snapshot']);
   });
 
   describe('with a paused leader', () => {

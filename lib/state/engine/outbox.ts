@@ -25,6 +25,7 @@ export class Outbox {
   readonly #interrupted: () => void;
   #size = 0;
   #flowing = false;
+  #isResuming = false;
   #inFlight = 0;
   #whenQuiet: (() => void)[] = [];
   /** Time as the ticker counts it, which leaves out this process's own pauses. */
@@ -42,7 +43,7 @@ export class Outbox {
     return new Promise((resolve, reject) => {
       if (this.#closed) throw this.#closed;
       size += CALL_OVERHEAD;
-      if (this.#size + size > MAX_BACKLOG) {
+      if (this.#size + size > MAX_BACKLOG && !this.#isResuming) {
         throw new ClusterError('BACKLOG_FULL', `${MAX_BACKLOG} bytes of changes are unconfirmed: await some first`);
       }
       this.#ticker.period = periodFor(this.#timeout, 500);
@@ -64,11 +65,13 @@ export class Outbox {
     return this.#inFlight === 0 ? Promise.resolve() : new Promise(resolve => this.#whenQuiet.push(resolve));
   }
 
-  /** Sends the calls that `first` adds, then all that were waiting. */
+  /** Sends the calls that `first` adds, which a full backlog does not refuse, then all that were waiting. */
   resume(first: () => void): void {
     const waiting = this.#calls;
     this.#calls = new Set();
+    this.#isResuming = true;
     if (!this.#closed) first();
+    this.#isResuming = false;
     for (const call of waiting) this.#calls.add(call);
     this.#flowing = true;
     this.trouble = undefined;

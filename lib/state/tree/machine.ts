@@ -6,6 +6,7 @@ import { TreeData, type Undo } from './data.js';
 import { checkVisible, covers, homeOf, isVisible, ownerOf } from './keys.js';
 import type { Operation, TreeChange, TreeEntry } from './operations.js';
 import { plan } from './plan.js';
+import { Sizes } from './sizes.js';
 import { Watchers } from './watchers.js';
 
 /** A key that a peer has a hold on until it leaves. */
@@ -29,6 +30,7 @@ const SLICE = 1000;
 export class TreeMachine implements Machine {
   readonly #context: Context;
   readonly #data = new TreeData();
+  readonly #sizes = new Sizes(this.#data);
   readonly #watchers = new Watchers();
   /** The keys that each peer is linked to, by its id. */
   readonly #links = new Map<string, Set<string>>();
@@ -61,9 +63,7 @@ export class TreeMachine implements Machine {
   onPeer(event: PeerEvent, { id, name }: Peer): void {
     if (event !== 'leave') return;
     // The peer itself is not told: if it is still there, it will put its keys back from its own replica.
-    for (const key of [`${homeOf(name)}/public`, homeOf(name)]) {
-      this.#change(plan(this.#data, ['removeTree', key]), undefined, name);
-    }
+    this.#clearHome(homeOf(name), undefined, name);
     for (const key of this.#links.get(id) ?? []) {
       if (Array.isArray(this.#data.values.get(key))) this.#change(plan(this.#data, ['removeAll', key, name]));
     }
@@ -134,12 +134,20 @@ export class TreeMachine implements Machine {
   }
 
   #run(operation: Operation<Json>, sender: string | undefined, undo?: Undo): void {
-    this.#checkWritable(operation[1], sender);
+    const [verb, key] = operation;
+    this.#checkWritable(key, sender);
+    if (verb === 'removeTree' && key === homeOf(ownerOf(key) ?? '')) return this.#clearHome(key, undo);
     this.#change(plan(this.#data, operation), undo);
+  }
+
+  /** Other peers hear nothing of a home itself, so its public part goes in a change of its own. */
+  #clearHome(home: string, undo?: Undo, except?: string): void {
+    for (const key of [`${home}/public`, home]) this.#change(plan(this.#data, ['removeTree', key]), undo, except);
   }
 
   #change(change: TreeChange | undefined, undo?: Undo, except?: string): void {
     if (!change) return;
+    this.#sizes.admit(change, undo);
     this.#watchers.gather(change, except);
     if (change.type === 'removeTree') this.#watchers.gatherBelow(change.key, root => this.#data.has(root), except);
     this.#data.apply(change, undo);

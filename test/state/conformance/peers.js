@@ -32,6 +32,16 @@ module.exports = place => {
     await assert.rejects(bob.tree.asGuest().get('this/secret'), { code: 'PRIVATE_KEY' });
   });
 
+  it('tells others that the public keys have gone when a peer removes all its own', async () => {
+    const views = await Promise.all(['', 'peer', 'peer/bob', 'peer/bob/public'].map(root => ann.tree.listen(root)));
+    views.push(await bob.tree.listen('this'));
+    await bob.tree.set('this/public/load', 1);
+    await bob.tree.set('this/secret', 1);
+    await bob.tree.removeTree('this');
+    assert.deepEqual(await ann.tree.entries(), []);
+    for (const view of views) assert.deepEqual(view.entries(), []);
+  });
+
   it('lets others write to the public keys of a live peer only', async () => {
     await ann.tree.splice('peer/bob/public/inbox', -1, 0, 'hello');
     assert.deepEqual(await bob.tree.get('this/public/inbox'), ['hello']);
