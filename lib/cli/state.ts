@@ -10,6 +10,13 @@ const VALUES = `A value is JSON, or else is taken as a string.
 
   -s, --string     Take values as strings, even if they look like JSON`;
 
+/** A number in valid JSON text that is written as a whole one, such as an id, and that parsing would round. */
+export function findRounded(json: string): string | undefined {
+  if (!/\d{16}/.test(json)) return undefined;
+  const outsideStrings = json.replace(/\\./g, '').replace(/"[^"]*"/g, '');
+  return outsideStrings.match(/[\d.e+-]{16,}/gi)?.find(text => /^-?\d+$/.test(text) && !Number.isSafeInteger(+text));
+}
+
 export function parseValue(text: string, flags: Flags): unknown {
   if (flags.string) return text;
   let value: unknown;
@@ -20,8 +27,9 @@ export function parseValue(text: string, flags: Flags): unknown {
       throw new UsageError(`${text.slice(0, 60)} is not valid JSON; --string stores it as text`);
     return text;
   }
-  if (!/^\s*-?\d+\s*$/.test(text) || Number.isSafeInteger(value)) return value;
-  throw new UsageError(`${text} has too many digits for a number; --string stores it as text`);
+  const rounded = findRounded(text);
+  if (rounded === undefined) return value;
+  throw new UsageError(`${rounded} has too many digits for a number; --string stores it as text`);
 }
 
 function parseWhole(name: string, text: string): number {

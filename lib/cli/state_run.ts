@@ -1,15 +1,36 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import type { Readable, Writable } from 'node:stream';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { ClusterError, codeOf, messageOf } from '../errors.js';
 import type { Operation, Store } from '../state/index.js';
 import { MAX_CHANGE_SIZE } from '../state/json.js';
+import { VERBS } from '../state/tree/operations.js';
 import { type Command, complain, Exit } from './command.js';
-import { listenFromStart, withStore } from './state.js';
+import { findRounded, listenFromStart, withStore } from './state.js';
 
 const MAX_UNREAD = 64 * 2 ** 20;
 const MAX_UNANSWERED = 1024;
+const DRY_TIME = 20;
+
+const REQUESTS = [...VERBS, 'batch', 'get', 'entries', 'listen', 'unlisten', 'link', 'unlink', 'transient'];
+
+/** Gives the request with its verb in the right letter case. */
+function checkRequest(request: unknown): unknown[] {
+  const [given, ...args] = Array.isArray(request) ? (request as unknown[]) : [];
+  const verb = typeof given === 'string' && REQUESTS.find(name => name.toLowerCase() === given.toLowerCase());
+  if (verb) return [verb, ...args];
+  throw new ClusterError('BAD_ARGUMENT', `a request is a list that starts with one of ${REQUESTS.join(', ')}`);
+}
+
+function parseRequest(line: string): unknown[] {
+  const request = checkRequest(JSON.parse(line));
+  const rounded = findRounded(line);
+  if (rounded) throw new ClusterError('BAD_VALUE', `${rounded} has too many digits for a number; put it in quotes`);
+  return request;
+}
 
 async function* linesOf(input: Readable): AsyncGenerator<string> {
   let rest = '';
@@ -22,6 +43,18 @@ async function* linesOf(input: Readable): AsyncGenerator<string> {
       throw new ClusterError('TOO_LARGE', `a line is over ${MAX_CHANGE_SIZE} characters`);
   }
   yield rest;
+}
+
+/** Ends `input` once it has nothing more to give: what an exited program wrote is all in the kernel by now. */
+async function stopWhenDry(input: Socket): Promise<void> {
+  for (
+    let read = -1;
+    !input.destroyed && (input.bytesRead > read || input.readableLength > 0);
+    await sleep(DRY_TIME).then(() => nextTurn())
+  ) {
+    read = input.readableLength > 0 ? -1 : input.bytesRead;
+  }
+  if (input.readable) input.push(null);
 }
 
 /** Answers a program's lines, in order. */
@@ -63,7 +96,7 @@ class Conversation {
 
   async #answer(line: string): Promise<object> {
     try {
-      return { ok: true, value: await this.#run(JSON.parse(line)) };
+      return { ok: true, value: await this.#run(parseRequest(line)) };
     } catch (error) {
       const [code, message] = [codeOf(error) ?? 'BAD_ARGUMENT', messageOf(error)];
       if (code !== 'CHECK_FAILED') complain(Exit.failed, `${line.slice(0, 60)}: ${message}`);
@@ -71,9 +104,9 @@ class Conversation {
     }
   }
 
-  async #run(request: unknown): Promise<unknown> {
+  async #run(request: unknown[]): Promise<unknown> {
     const { tree } = this.#store;
-    const [verb, key, value] = (Array.isArray(request) ? request : []) as [unknown, string, unknown];
+    const [verb, key, value] = request as [string, string, unknown];
     switch (verb) {
       case 'get':
       case 'entries':
@@ -89,8 +122,13 @@ class Conversation {
         this.#views.delete(key);
         return (await view)?.close();
       }
+      case 'batch':
+        if (!Array.isArray(key) || request.length > 2 || !key.every(Array.isArray)) {
+          throw new ClusterError('BAD_ARGUMENT', 'batch takes one list of operations, as in ["batch",[["set","k",1]]]');
+        }
+        return tree.batch(key.map(checkRequest) as unknown as Operation[]);
       default:
-        return tree.batch((verb === 'batch' ? key : [request]) as unknown as Operation[]);
+        return tree.batch([request as unknown as Operation]);
     }
   }
 
@@ -126,8 +164,10 @@ or ["transient",KEY,VALUE]. On descriptor 3 it reads one answer for each, in ord
           const child = spawn(program!, args, { stdio: ['inherit', 'inherit', 'inherit', 'pipe', 'pipe'], env });
           await once(child, 'spawn');
           signal.addEventListener('abort', () => child.kill());
-          const [output, input] = [child.stdio[3] as Writable, child.stdio[4] as Readable];
+          const [output, input] = [child.stdio[3] as Writable, child.stdio[4] as Socket];
           const exit = once(child, 'exit') as Promise<[code: number | null, signal: NodeJS.Signals]>;
+          // A process that the program left behind may hold descriptor 4 open for ever.
+          void exit.then(() => stopWhenDry(input));
           const served = new Conversation(store, output)
             .serve(input)
             .catch((error: unknown) => complain(Exit.failed, messageOf(error)));

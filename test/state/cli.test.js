@@ -2,6 +2,9 @@ const assert = require('node:assert/strict');
 const { spawn } = require('node:child_process');
 const { once } = require('node:events');
 const fs = require('node:fs');
+const os = require('node:os');
+const path = require('node:path');
+const { folderOf } = require('../../dist/state/storage/locate');
 const { need } = require('../support/servers');
 const { until } = require('../support/until');
 const { usePlace } = require('./support');
@@ -98,6 +101,53 @@ describe('baton, on a store', () => {
       ],
     );
     assert.equal(code, 0);
+  });
+
+  it('refuses a number that would be rounded, wherever it is', async () => {
+    const [nested, quoted] = await Promise.all([
+      baton('set', 'a', '{"id":12345678901234567890}'),
+      baton('set', 'b', '["\\"12345678901234567890", 0.12345678901234568]'),
+    ]);
+    assert.deepEqual([nested.code, quoted.code], [2, 0]);
+    assert.match(nested.err, /12345678901234567890 has too many digits/);
+  });
+
+  it('takes file:~ for the home folder', () => {
+    assert.equal(folderOf('file:~/run/state'), path.join(os.homedir(), 'run', 'state'));
+    assert.equal(folderOf('file:~state'), '~state');
+  });
+
+  it('takes verbs in any letter case from a program, and refuses what would lose data', async function () {
+    const lines = [
+      '["SET","list",[1,2]]',
+      '["Batch",[["REMOVEFIRST","list",2],["put","o","p",1]]]',
+      '["remove","list",1]',
+      '["put","o","p"]',
+      '["batch",[["set","x",1]],[["set","y",1]]]',
+      '["set","id",12345678901234567890]',
+      '["entries"]',
+    ];
+    const script = 'printf "%s\\n" "$@" >&4; exec 4>&-; cat <&3';
+    const { out } = await baton('run', '--', need(this, 'sh'), '-c', script, 'sh', ...lines);
+    assert.deepEqual(
+      linesOf(out).map(line => line.code ?? line.value ?? line.ok),
+      [
+        true,
+        true,
+        'BAD_ARGUMENT',
+        'BAD_ARGUMENT',
+        'BAD_ARGUMENT',
+        'BAD_VALUE',
+        Object.entries({ list: [1], o: { p: 1 } }),
+      ],
+    );
+  });
+
+  it('stores all that a program wrote and exits with it, though its child lives on', async function () {
+    const script = `sleep 30 >/dev/null 2>&1 & echo $!; yes '["splice","list",-1,0,1]' | head -5000 >&4`;
+    const { out, err, code } = await baton('run', '--', need(this, 'sh'), '-c', script);
+    process.kill(Number(out));
+    assert.deepEqual([code, err, (await (await place.open()).tree.get('list')).length], [0, '', 5000]);
   });
 
   it('runs a shell script as a peer', async function () {

@@ -1,4 +1,5 @@
 import { mkdir, realpath } from 'node:fs/promises';
+import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { ClusterError, messageOf } from '../../errors.js';
@@ -16,9 +17,10 @@ export interface Location {
   open: OpenStorage;
 }
 
-/** The folder of a file: URL, as it was written. */
+/** The folder of a file: URL, as it was written. No shell expands a `~` that follows `file:`, so that is done here. */
 export function folderOf(url: string): string | undefined {
   if (!/^file:/i.test(url)) return undefined;
+  if (/^file:~(\/|$)/i.test(url)) return join(homedir(), url.slice('file:~'.length));
   return /^file:\/\//i.test(url) ? fileURLToPath(url) : url.slice('file:'.length);
 }
 

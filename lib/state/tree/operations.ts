@@ -21,6 +21,20 @@ export type TreeChange =
 
 export type TreeEntry = [key: string, value: Json];
 
+/** Each verb's arguments. A surplus one is refused: `["remove", key, item]` must not remove the whole list. */
+const FORMS = new Map<unknown, [least: number, most: number, names: string]>([
+  ['set', [2, 2, 'a key and a value']],
+  ['put', [3, 3, 'a key, a property and a value']],
+  ['splice', [3, Infinity, 'a key, an index, a count and any items']],
+  ['removeFirst', [2, 2, 'a key and a value']],
+  ['removeAll', [2, 2, 'a key and a value']],
+  ['remove', [1, 1, 'only a key; removeFirst and removeAll take items from a list']],
+  ['removeTree', [1, 1, 'only a key']],
+  ['check', [1, 2, 'a key, and a value unless it should be absent']],
+]);
+
+export const VERBS = [...FORMS.keys()] as Operation[0][];
+
 function bad(message: string): ClusterError {
   return new ClusterError('BAD_ARGUMENT', message);
 }
@@ -28,7 +42,10 @@ function bad(message: string): ClusterError {
 /** Checks anything that claims to be an operation, and gives it with its key passed through `expand`. */
 export function checkOperation(operation: unknown, expand = (key: string): string => key): Operation<Json> {
   if (!Array.isArray(operation)) throw bad('an operation is a list, such as ["set", "cfg/port", 8080]');
-  const [verb, given, first, second] = operation as unknown[];
+  const [verb, given, first, second] = operation as [Operation[0], ...unknown[]];
+  const form = FORMS.get(verb);
+  if (!form) throw bad(`an operation is one of ${VERBS.join(', ')}`);
+  if (operation.length <= form[0] || operation.length > form[1] + 1) throw bad(`${verb} takes ${form[2]}`);
   checkKey(given);
   const key = expand(given);
   switch (verb) {
@@ -58,7 +75,5 @@ export function checkOperation(operation: unknown, expand = (key: string): strin
       if (first === undefined) return [verb, key];
       checkJson(first, 'a value');
       return [verb, key, first];
-    default:
-      throw bad('an operation is one of set, put, splice, removeFirst, removeAll, remove, removeTree and check');
   }
 }
