@@ -37,14 +37,19 @@ describe('installing', () => {
     ],
     'npm, from git': () => ['npm', 'install', git],
     'pnpm, from the tarball': () => [...pnpm, 'add', tarball],
-    'pnpm, from git': () => [...pnpm, 'add', '--allow-build=cluster-baton', git],
+    'pnpm, from git': project => {
+      const commit = run(root, 'git', 'rev-parse', 'HEAD').trim();
+      const allowed = `onlyBuiltDependencies:\n  - 'cluster-baton@${git}#${commit}'\n`;
+      fs.writeFileSync(path.join(project, 'pnpm-workspace.yaml'), allowed);
+      return [...pnpm, 'add', git];
+    },
   };
   for (const [name, command] of Object.entries(ways)) {
     it(name, () => {
       const project = scratch('project');
       fs.writeFileSync(path.join(project, 'package.json'), '{ "name": "project", "private": true }');
       fs.cpSync(path.join(__dirname, '../fixtures/install'), project, { recursive: true });
-      run(project, ...command());
+      run(project, ...command(project));
       for (const loader of ['require', 'import'])
         assert.equal(run(project, process.execPath, 'program.js', loader), 'ok\n');
       assert.equal(run(project, 'npx', '--no', '--', 'baton', '--version'), `${version}\n`);
