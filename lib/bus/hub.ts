@@ -3,7 +3,7 @@ import type { Address } from './address.js';
 import type { Refusal } from './brokers/connection.js';
 import { Link } from './link.js';
 import { Pace, Progress } from './pace.js';
-import { messagesOf, ParcelWriter, sizeOf } from './parcel.js';
+import { ParcelWriter, sizeOf } from './parcel.js';
 import type { Parcel } from './parcel.js';
 import { weightOf } from './payload.js';
 import { TopicTrie } from './trie.js';
@@ -46,14 +46,14 @@ export class Hub {
   readonly #members = new Map<string, Member>();
   readonly #routes = new TopicTrie<Set<Member>>();
   readonly #pace = new Pace();
-  #unflushed = new ParcelWriter();
+  #unflushed = new ParcelWriter<Buffer>();
   #unflushedWeight = 0;
   #isStarted = false;
   #regrouping: Promise<void> | undefined;
 
   constructor(address: Address, pingInterval: number) {
     this.#link = new Link(address, pingInterval, {
-      message: (topic, text) => this.#gather(topic, text),
+      message: (topic, payload) => this.#gather(topic, payload),
       refused: (pattern, reason) => {
         const members = this.#routes.get(pattern) ?? [];
         this.#routes.delete(pattern);
@@ -147,7 +147,7 @@ export class Hub {
       const outcome = await this.confirm(id, []);
       if ('offline' in outcome) return outcome;
     }
-    const outcome = this.#offline() ?? (await this.#link.publish(messagesOf(parcel)));
+    const outcome = this.#offline() ?? (await this.#link.publish(parcel));
     this.#flush();
     return outcome;
   }
@@ -161,9 +161,9 @@ export class Hub {
     return this.#link.isUp ? undefined : { offline: this.#link.failure.message };
   }
 
-  #gather(topic: string, text: string): void {
-    if (this.#unflushed.add(topic, text) === 0) setImmediate(() => this.#flush());
-    this.#unflushedWeight += weightOf(topic, text);
+  #gather(topic: string, payload: Buffer): void {
+    if (this.#unflushed.add(topic, payload) === 0) setImmediate(() => this.#flush());
+    this.#unflushedWeight += weightOf(topic, payload);
     if (this.#unflushedWeight >= FLUSH_WEIGHT) this.#flush();
   }
 
@@ -181,11 +181,11 @@ export class Hub {
       for (const member of audience) wanted.set(member, (wanted.get(member) ?? 0) + 1);
       return audience;
     });
-    const parts = new Map<Member, ParcelWriter>();
+    const parts = new Map<Member, ParcelWriter<Buffer>>();
     for (const [member, count] of wanted) if (count < all.topics.length) parts.set(member, new ParcelWriter());
     if (parts.size > 0) {
-      all.forEach((index, text) => {
-        for (const member of audiences[index]!) parts.get(member)?.add(all.topics[index]!, text);
+      all.forEach((index, payload) => {
+        for (const member of audiences[index]!) parts.get(member)?.add(all.topics[index]!, payload);
       });
     }
     let whole: Parcel | undefined;

@@ -2,12 +2,13 @@ import { ClusterError, codeOf } from '../errors.js';
 import { withoutSecrets } from '../redis_url.js';
 import { labelOf } from './address.js';
 import type { Address } from './address.js';
-import type { Connection, Messages, Refusal, Sink } from './brokers/connection.js';
+import type { Connection, Refusal, Sink } from './brokers/connection.js';
 import { LocalConnection } from './brokers/local.js';
 import { MqttConnection } from './brokers/mqtt.js';
 import { NatsConnection } from './brokers/nats.js';
 import { PostgresConnection } from './brokers/postgres.js';
 import { RedisConnection } from './brokers/redis.js';
+import type { Parcel } from './parcel.js';
 import { Waiters } from './waiters.js';
 
 const BROKERS = { redis: RedisConnection, nats: NatsConnection, mqtt: MqttConnection, postgres: PostgresConnection };
@@ -17,7 +18,7 @@ const LAST_RETRY_MS = 2000;
 const SILENT_INTERVALS = 3;
 
 export interface LinkEvents {
-  message(topic: string, text: string): void;
+  message(topic: string, payload: Buffer): void;
   /** The link has dropped this pattern. */
   refused(pattern: string, reason: string): void;
   down(error: ClusterError): void;
@@ -90,8 +91,8 @@ export class Link {
   }
 
   /** Only while up. */
-  publish(messages: Messages): Promise<Refusal[]> {
-    return this.#request(this.#attempt!, connection => connection.publish(messages));
+  publish(parcel: Parcel): Promise<Refusal[]> {
+    return this.#request(this.#attempt!, connection => connection.publish(parcel));
   }
 
   close(): void {
@@ -114,9 +115,9 @@ export class Link {
     this.#retry = undefined;
     const address = this.#address;
     const sink: Sink = {
-      message: (topic, text) => {
+      message: (topic, payload) => {
         attempt.silence = 0;
-        if (attempt.isUp) this.#events.message(topic, text);
+        if (attempt.isUp) this.#events.message(topic, payload);
       },
       lost: cause => this.#end(attempt, cause),
     };

@@ -7,7 +7,7 @@ import type { Address } from './address.js';
 import { Hub } from './hub.js';
 import type { Offline, Push } from './hub.js';
 import { Outbox } from './outbox.js';
-import { readParcel } from './parcel.js';
+import { readTexts } from './parcel.js';
 import { Subscriber } from './subscription.js';
 import type { Listener, Owner } from './subscription.js';
 import { TopicTrie } from './trie.js';
@@ -157,7 +157,7 @@ export class Member {
     if (Array.isArray(push)) {
       const [topics] = push;
       const matches = topics.map(topic => this.#routes.match(topic));
-      readParcel(push, (index, text) => {
+      readTexts(push, (index, text) => {
         for (const subscribers of matches[index]!) {
           for (const subscriber of subscribers) subscriber.deliver(topics[index]!, text);
         }

@@ -23,7 +23,7 @@ export interface Requests {
 /** Consecutive requests of one kind, which go as one call. */
 interface Batch {
   kind: keyof Requests;
-  messages: ParcelWriter;
+  messages: ParcelWriter<string>;
   subscribers: Subscriber[];
   weight: number;
   deadline: number;
@@ -60,7 +60,7 @@ export class Outbox {
       throw new ClusterError('BACKLOG_FULL', message);
     }
     const batch = this.#batchFor('send', weight);
-    const index = 2 * batch.messages.add(topic, text);
+    const index = batch.messages.add(topic, text);
     return batch.done.then(refusals => {
       const refusal = refusals?.get(index);
       if (refusal)

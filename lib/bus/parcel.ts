@@ -1,45 +1,61 @@
-import type { Messages } from './brokers/connection.js';
+import { isAscii } from 'node:buffer';
 
 /**
  * Messages between processes, in a form whose cost is nearly all per batch: the distinct topics; for each message,
- * its topic's index and its text's length in characters; and the texts end to end.
+ * its topic's index and its payload's length in bytes; and the payloads end to end.
  */
-export type Parcel = [topics: string[], spans: number[], texts: Buffer];
+export type Parcel = [topics: string[], spans: number[], payloads: Buffer];
 
-export class ParcelWriter {
+/** A publisher gathers texts. The leader gathers bytes, and passes them on without decoding them. */
+export class ParcelWriter<Payload extends string | Buffer> {
   readonly topics: string[] = [];
   readonly #indexes = new Map<string, number>();
   readonly #spans: number[] = [];
-  readonly #texts: string[] = [];
+  readonly #payloads: Payload[] = [];
+  #length = 0;
 
   /** Returns the number of messages before this one. */
-  add(topic: string, text: string): number {
+  add(topic: string, payload: Payload): number {
     let index = this.#indexes.get(topic);
     if (index === undefined) this.#indexes.set(topic, (index = this.topics.push(topic) - 1));
-    this.#spans.push(index, text.length);
-    return this.#texts.push(text) - 1;
+    this.#spans.push(index, payload.length);
+    this.#length += payload.length;
+    return this.#payloads.push(payload) - 1;
   }
 
-  forEach(visit: (topicIndex: number, text: string) => void): void {
-    this.#texts.forEach((text, at) => visit(this.#spans[2 * at]!, text));
+  forEach(visit: (topicIndex: number, payload: Payload) => void): void {
+    this.#payloads.forEach((payload, at) => visit(this.#spans[2 * at]!, payload));
   }
 
   finish(): Parcel {
-    return [this.topics, this.#spans, Buffer.from(this.#texts.join(''))];
+    const payloads = this.#payloads;
+    const bytes =
+      typeof payloads[0] === 'string'
+        ? Buffer.from(payloads.join(''))
+        : Buffer.concat(payloads as Buffer[], this.#length);
+    if (bytes.length !== this.#length)
+      payloads.forEach((text, at) => (this.#spans[2 * at + 1] = Buffer.byteLength(text)));
+    return [this.topics, this.#spans, bytes];
   }
 }
 
-/** Each text is a slice that keeps the whole parcel alive: see `detached`. */
-export function readParcel([, spans, bytes]: Parcel, visit: (topicIndex: number, text: string) => void): void {
-  const texts = bytes.toString();
-  for (let at = 0, start = 0; at < spans.length; at += 2)
-    visit(spans[at]!, texts.slice(start, (start += spans[at + 1]!)));
+/** A text may be a slice that keeps the whole parcel alive: see `detached`. */
+export function readTexts([, spans, bytes]: Parcel, visit: (topicIndex: number, text: string) => void): void {
+  const ascii = isAscii(bytes) ? bytes.toString('latin1') : undefined;
+  for (let at = 0, start = 0; at < spans.length; at += 2) {
+    const end = start + spans[at + 1]!;
+    visit(spans[at]!, ascii?.slice(start, end) ?? bytes.toString('utf8', start, end));
+    start = end;
+  }
 }
 
-export function messagesOf(parcel: Parcel): Messages {
-  const messages: Messages = [];
-  readParcel(parcel, (index, text) => messages.push(parcel[0][index]!, text));
-  return messages;
+/** Each payload is a view of the parcel. `index` counts the messages. */
+export function readPayloads(
+  [topics, spans, bytes]: Parcel,
+  visit: (topic: string, payload: Buffer, index: number) => void,
+): void {
+  for (let at = 0, start = 0; at < spans.length; at += 2)
+    visit(topics[spans[at]!]!, bytes.subarray(start, (start += spans[at + 1]!)), at / 2);
 }
 
 /** About the bytes that it takes on a socket. */

@@ -6,7 +6,7 @@ export const MAX_BYTES = 16 * 1024 * 1024;
 const MAX_DEPTH = 1000;
 
 /** What a waiting message counts for in a bounded queue: its text, and about what it costs to hold. */
-export function weightOf(topic: string, text: string): number {
+export function weightOf(topic: string, text: string | Buffer): number {
   return topic.length + text.length + 64;
 }
 

@@ -1,7 +1,6 @@
-/** Topics and JSON texts in turn: flat, because a batch is encoded and decoded as a whole. */
-export type Messages = string[];
+import type { Parcel } from '../parcel.js';
 
-/** One message of a batch that was not published. `index` is that of its topic in `Messages`. */
+/** One message of a batch that was not published. `index` counts the messages before it. */
 export interface Refusal {
   index: number;
   code: 'MESSAGE_TOO_LARGE' | 'BROKER_REFUSED';
@@ -13,7 +12,7 @@ export type RefusedPatterns = Map<string, string>;
 
 export interface Sink {
   /** Called once for a message, however many patterns match it. It may also be one that none matches. */
-  message(topic: string, text: string): void;
+  message(topic: string, payload: Buffer): void;
   lost(cause: unknown): void;
 }
 
@@ -24,7 +23,7 @@ export interface Sink {
 export interface Connection {
   open(): Promise<void>;
   /** Sends in order, also across calls, and resolves once the broker has read the batch. */
-  publish(messages: Messages): Promise<Refusal[]>;
+  publish(parcel: Parcel): Promise<Refusal[]>;
   /** Changes the patterns without disturbing those that stay. Calls do not overlap. */
   update(added: string[], removed: string[]): Promise<RefusedPatterns>;
   /** A round trip: whatever the broker had for this connection has then reached the sink. */

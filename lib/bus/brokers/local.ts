@@ -1,5 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Connection, Messages, Refusal, RefusedPatterns, Sink } from './connection.js';
+import { readPayloads } from '../parcel.js';
+import type { Parcel } from '../parcel.js';
+import type { Connection, Refusal, RefusedPatterns, Sink } from './connection.js';
 
 /** A leader that publishes in a loop never waits for a socket, so it is made to let its followers in this often. */
 const TURN_MS = 2;
@@ -15,8 +17,8 @@ export class LocalConnection implements Connection {
 
   async open(): Promise<void> {}
 
-  async publish(messages: Messages): Promise<Refusal[]> {
-    for (let index = 0; index < messages.length; index += 2) this.#sink.message(messages[index]!, messages[index + 1]!);
+  async publish(parcel: Parcel): Promise<Refusal[]> {
+    readPayloads(parcel, (topic, payload) => this.#sink.message(topic, payload));
     if (performance.now() - this.#lastTurn > TURN_MS) {
       await nextTurn();
       this.#lastTurn = performance.now();

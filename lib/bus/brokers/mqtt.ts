@@ -5,8 +5,10 @@ import { codeOf } from '../../errors.js';
 import { requirePeer } from '../../optional.js';
 import { tlsOptions } from '../../redis_url.js';
 import type { BrokerAddress } from '../address.js';
+import { readPayloads } from '../parcel.js';
+import type { Parcel } from '../parcel.js';
 import { tooLarge } from '../payload.js';
-import type { Connection, Messages, Refusal, RefusedPatterns, Sink } from './connection.js';
+import type { Connection, Refusal, RefusedPatterns, Sink } from './connection.js';
 import { Filters } from './filters.js';
 import type { Filter } from './filters.js';
 import { packetBytes, plainPackets } from './mqtt_packets.js';
@@ -125,7 +127,7 @@ export class MqttConnection implements Connection {
       const id = owner ? identifierOf(owner) : 0;
       if (Array.isArray(ids) ? !ids.includes(id) : ids !== id) return;
     }
-    this.#sink.message(topic, payload.toString());
+    this.#sink.message(topic, payload);
   }
 
   async #reply<Result>(request: Promise<Result>): Promise<Result> {
@@ -167,14 +169,13 @@ export class MqttConnection implements Connection {
    * At QoS 0 a broker drops without a word what its access rules or its payload limit forbid. So a batch goes at
    * QoS 1 if it holds a topic or a size that the broker has yet to accept.
    */
-  async publish(messages: Messages): Promise<Refusal[]> {
+  async publish(parcel: Parcel): Promise<Refusal[]> {
     const refusals: Refusal[] = [];
     const batch: Outgoing[] = [];
     let isProven = !this.#careful;
-    for (let index = 0; index < messages.length; index += 2) {
-      const name = this.#prefix + messages[index]!;
-      const text = messages[index + 1]!;
-      const message = { index, name, text, nameBytes: Buffer.byteLength(name), textBytes: Buffer.byteLength(text) };
+    readPayloads(parcel, (topic, payload, index) => {
+      const name = this.#prefix + topic;
+      const message = { index, name, payload, nameBytes: Buffer.byteLength(name) };
       if (packetBytes(message) > this.#maxPacket) {
         const reason = tooLarge(packetBytes(message), this.#maxPacket, "the MQTT broker's maximum packet size");
         refusals.push({ index, code: 'MESSAGE_TOO_LARGE', reason });
@@ -182,9 +183,9 @@ export class MqttConnection implements Connection {
         refusals.push({ index, code: 'BROKER_REFUSED', reason: 'an MQTT broker keeps $SYS and $share for itself' });
       } else {
         batch.push(message);
-        isProven &&= message.textBytes <= this.#acceptedBytes && this.#accepted.has(name);
+        isProven &&= payload.length <= this.#acceptedBytes && this.#accepted.has(name);
       }
-    }
+    });
     if (isProven || this.#window === 0) {
       (this.#client.stream as Socket).write(plainPackets(batch, this.#isVersion5));
       await this.sync();
@@ -199,12 +200,12 @@ export class MqttConnection implements Connection {
   async #publishCarefully(batch: Outgoing[], refusals: Refusal[]): Promise<void> {
     const rest = batch.values();
     const lane = async (): Promise<void> => {
-      for (const { index, name, text, textBytes } of rest) {
+      for (const { index, name, payload } of rest) {
         try {
-          await this.#reply(this.#client.publishAsync(name, text, { qos: 1 }));
+          await this.#reply(this.#client.publishAsync(name, payload, { qos: 1 }));
           if (this.#accepted.size >= MAX_ACCEPTED) this.#accepted.clear();
           this.#accepted.add(name);
-          this.#acceptedBytes = Math.max(this.#acceptedBytes, textBytes);
+          this.#acceptedBytes = Math.max(this.#acceptedBytes, payload.length);
         } catch (error) {
           if (!(error instanceof this.#driver.ErrorWithReasonCode)) throw error;
           refusals.push({ index, code: 'BROKER_REFUSED', reason: error.message });

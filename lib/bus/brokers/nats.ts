@@ -6,20 +6,15 @@ import type * as Nats from '@nats-io/transport-node';
 import { requirePeer } from '../../optional.js';
 import { hostAndPort, tlsOptions } from '../../redis_url.js';
 import type { BrokerAddress } from '../address.js';
+import { readPayloads } from '../parcel.js';
+import type { Parcel } from '../parcel.js';
 import { tooLarge } from '../payload.js';
-import type { Connection, Messages, Refusal, RefusedPatterns, Sink } from './connection.js';
+import type { Connection, Refusal, RefusedPatterns, Sink } from './connection.js';
+import { followsOurHeaders, HEADER, Packets } from './nats_packets.js';
 import { subjectOf, subjectsOf, topicOf } from './nats_subject.js';
 
-/** Marks a payload as JSON. One without it is a string. */
-const HEADER = 'Baton';
-const HEADERS = `NATS/1.0\r\n${HEADER}: json\r\n\r\n`;
-
-/** The string that a JSON text stands for, if it is one that UTF-8 can carry. */
-function rawString(text: string): string | undefined {
-  if (!text.startsWith('"')) return undefined;
-  const value = JSON.parse(text) as string;
-  return value.isWellFormed() ? value : undefined;
-}
+/** The driver's queue of outgoing bytes, which its types leave out. */
+type Client = Nats.NatsConnection & { protocol: { sendCommand(bytes: Uint8Array): void } };
 
 export class NatsConnection implements Connection {
   readonly #driver = requirePeer<typeof Nats>('@nats-io/transport-node', 'a bus on NATS');
@@ -31,8 +26,7 @@ export class NatsConnection implements Connection {
   readonly #subscriptions = new Map<string, Nats.Subscription[]>();
   /** For each batch in flight, the subjects that the server has denied since it was sent. */
   readonly #denials = new Set<Map<string, string>>();
-  readonly #asJson = { headers: this.#driver.headers() };
-  #client!: Nats.NatsConnection;
+  #client!: Client;
   #socket: Socket | undefined;
   #isClosed = false;
 
@@ -40,10 +34,6 @@ export class NatsConnection implements Connection {
     this.#address = address;
     this.#sink = sink;
     this.#prefix = address.path && `${address.path}.`;
-    this.#asJson.headers.set(HEADER, 'json');
-    // The driver would encode the same headers for each message.
-    const encoded = Buffer.from(HEADERS);
-    Object.assign(this.#asJson.headers, { encode: () => encoded });
   }
 
   async open(): Promise<void> {
@@ -56,7 +46,7 @@ export class NatsConnection implements Connection {
     const hold = (made: unknown): unknown => (this.#socket ??= (made as { socket: Socket }).socket);
     sockets.subscribe(hold);
     queueMicrotask(() => process.nextTick(() => sockets.unsubscribe(hold)));
-    this.#client = await this.#driver.connect({
+    this.#client = (await this.#driver.connect({
       servers: hostAndPort(this.#address),
       ...(password ? { user: username, pass: password } : { token: username }),
       tls: tlsOptions(this.#address),
@@ -64,7 +54,7 @@ export class NatsConnection implements Connection {
       reconnect: false,
       resolve: false,
       noAsyncTraces: true,
-    });
+    })) as Client;
     if (this.#isClosed) return this.close();
     void this.#client.closed().then(error => this.#sink.lost(error ?? new Error('the server hung up')));
     void this.#watchDenials();
@@ -79,29 +69,25 @@ export class NatsConnection implements Connection {
   }
 
   #receive(message: Nats.Msg): void {
-    const { buffer, byteOffset, length } = message.data;
-    const text = Buffer.from(buffer, byteOffset, length).toString();
+    const { data } = message;
+    const payload = Buffer.isBuffer(data) ? data : Buffer.from(data.buffer, data.byteOffset, data.length);
     const topic = topicOf(message.subject.slice(this.#prefix.length));
-    this.#sink.message(topic, message.headers?.get(HEADER) === 'json' ? text : JSON.stringify(text));
+    const isJson = followsOurHeaders(data) || message.headers?.get(HEADER) === 'json';
+    this.#sink.message(topic, isJson ? payload : Buffer.from(JSON.stringify(payload.toString())));
   }
 
-  async publish(messages: Messages): Promise<Refusal[]> {
+  async publish(parcel: Parcel): Promise<Refusal[]> {
     const refusals: Refusal[] = [];
-    const subjects = new Map<string, string>();
+    const subjects = new Map(parcel[0].map(topic => [topic, this.#prefix + subjectOf(topic)]));
     const limit = this.#client.info!.max_payload;
-    for (let index = 0; index < messages.length; index += 2) {
-      const raw = rawString(messages[index + 1]!);
-      const payload = Buffer.from(raw ?? messages[index + 1]!);
-      const bytes = payload.length + (raw === undefined ? HEADERS.length : 0);
+    const packets = new Packets(limit);
+    readPayloads(parcel, (topic, payload, index) => {
+      const bytes = packets.add(subjects.get(topic)!, payload);
       if (bytes > limit) {
         refusals.push({ index, code: 'MESSAGE_TOO_LARGE', reason: tooLarge(bytes, limit, "NATS's max_payload") });
-      } else {
-        const topic = messages[index]!;
-        let subject = subjects.get(topic);
-        if (!subject) subjects.set(topic, (subject = this.#prefix + subjectOf(topic)));
-        this.#client.publish(subject, payload, raw === undefined ? this.#asJson : undefined);
       }
-    }
+    });
+    this.#client.protocol.sendCommand(packets.finish());
 
     const denied = new Map<string, string>();
     this.#denials.add(denied);
@@ -109,9 +95,11 @@ export class NatsConnection implements Connection {
     // Denials precede the answer on the wire, but the driver's iterator hands them over later.
     await nextTurn();
     this.#denials.delete(denied);
-    for (let index = 0; denied.size > 0 && index < messages.length; index += 2) {
-      const reason = denied.get(this.#prefix + subjectOf(messages[index]!));
-      if (reason) refusals.push({ index, code: 'BROKER_REFUSED', reason });
+    if (denied.size > 0) {
+      readPayloads(parcel, (topic, _payload, index) => {
+        const reason = denied.get(subjects.get(topic)!);
+        if (reason) refusals.push({ index, code: 'BROKER_REFUSED', reason });
+      });
     }
     return refusals;
   }

@@ -3,9 +3,11 @@ import type * as Pg from 'pg';
 import { requirePeer } from '../../optional.js';
 import { tlsOptions } from '../../redis_url.js';
 import type { BrokerAddress } from '../address.js';
+import { readTexts } from '../parcel.js';
+import type { Parcel } from '../parcel.js';
 import { tooLarge } from '../payload.js';
 import { hasWildcard } from '../topic.js';
-import type { Connection, Messages, Refusal, RefusedPatterns, Sink } from './connection.js';
+import type { Connection, Refusal, RefusedPatterns, Sink } from './connection.js';
 
 const MAX_PAYLOAD = 7999;
 const MAX_CHANNEL = 63;
@@ -28,9 +30,9 @@ function channelOf(topic: string): string {
   return bytes.toString('utf8', 0, boundary(bytes, MAX_CHANNEL));
 }
 
-/** The messages as lines, which neither a topic nor JSON can break, in numbered parts that each fit a notification. */
-function partsOf(messages: Messages): string[] {
-  const bytes = Buffer.from(messages.join('\n'));
+/** Topics and texts as lines, which neither a topic nor JSON can break, in numbered parts that each fit a notification. */
+function partsOf(lines: string[]): string[] {
+  const bytes = Buffer.from(lines.join('\n'));
   const parts: string[] = [];
   for (let start = 0, end = 0; start < bytes.length; start = end) {
     const number = `${parts.length} `;
@@ -81,11 +83,13 @@ export class PostgresConnection implements Connection {
   #receive({ processId, channel, payload = '' }: Pg.Notification): void {
     if (this.#incoming?.sender !== processId) this.#incoming = undefined;
     if (channel !== SHARED) {
-      if (!this.#incoming) for (const topic of this.#topics.get(channel) ?? []) this.#sink.message(topic, payload);
+      if (this.#incoming) return;
+      for (const topic of this.#topics.get(channel) ?? []) this.#sink.message(topic, Buffer.from(payload));
     } else if (payload === END) {
       const lines = this.#incoming?.parts.join('').split('\n') ?? [];
       this.#incoming = undefined;
-      for (let index = 1; index < lines.length; index += 2) this.#sink.message(lines[index - 1]!, lines[index]!);
+      for (let index = 1; index < lines.length; index += 2)
+        this.#sink.message(lines[index - 1]!, Buffer.from(lines[index]!));
     } else {
       if (payload.startsWith('0 ')) this.#incoming = { sender: processId, parts: [] };
       this.#incoming?.parts.push(payload.slice(payload.indexOf(' ') + 1));
@@ -105,18 +109,24 @@ export class PostgresConnection implements Connection {
     );
   }
 
-  async publish(messages: Messages): Promise<Refusal[]> {
+  async publish(parcel: Parcel): Promise<Refusal[]> {
+    const topics: string[] = [];
+    const texts: string[] = [];
+    readTexts(parcel, (index, text) => {
+      topics.push(parcel[0][index]!);
+      texts.push(text);
+    });
     const refusals: Refusal[] = [];
     // Equal notifications in one transaction collapse into one, so a repeat starts the next transaction.
     const runs: number[][] = [];
     const seen = new Set<string>();
-    for (let index = 0; index < messages.length; index += 2) {
-      const bytes = Buffer.byteLength(messages[index + 1]!);
+    for (let index = 0; index < texts.length; index++) {
+      const bytes = Buffer.byteLength(texts[index]!);
       if (bytes > MAX_PAYLOAD) {
         refusals.push({ index, code: 'MESSAGE_TOO_LARGE', reason: tooLarge(bytes, MAX_PAYLOAD, "PostgreSQL's limit") });
         continue;
       }
-      const key = `${channelOf(messages[index]!)}\n${messages[index + 1]!}`;
+      const key = `${channelOf(topics[index]!)}\n${texts[index]!}`;
       if (seen.has(key)) seen.clear();
       if (seen.size === 0) runs.push([]);
       seen.add(key);
@@ -124,9 +134,9 @@ export class PostgresConnection implements Connection {
     }
 
     const send = async (run: number[]): Promise<void> => {
-      const parts = partsOf(run.flatMap(index => [messages[index]!, messages[index + 1]!]));
-      const channels = [...parts.map(() => SHARED), ...run.map(index => channelOf(messages[index]!)), SHARED];
-      const payloads = [...parts, ...run.map(index => messages[index + 1]!), END];
+      const parts = partsOf(run.flatMap(index => [topics[index]!, texts[index]!]));
+      const channels = [...parts.map(() => SHARED), ...run.map(index => channelOf(topics[index]!)), SHARED];
+      const payloads = [...parts, ...run.map(index => texts[index]!), END];
       const reason = await this.#query({ text: NOTIFY, values: [channels, payloads] });
       if (reason !== undefined) for (const index of run) refusals.push({ index, code: 'BROKER_REFUSED', reason });
     };

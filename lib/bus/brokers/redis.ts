@@ -3,21 +3,29 @@ import { messageOf } from '../../errors.js';
 import { requirePeer } from '../../optional.js';
 import { redisOptions } from '../../redis_url.js';
 import type { BrokerAddress } from '../address.js';
+import { readPayloads } from '../parcel.js';
+import type { Parcel } from '../parcel.js';
 import { hasWildcard } from '../topic.js';
-import type { Connection, Messages, Refusal, RefusedPatterns, Sink } from './connection.js';
+import type { Connection, Refusal, RefusedPatterns, Sink } from './connection.js';
 import { Filters } from './filters.js';
 import type { Filter } from './filters.js';
 
 type Client = Redis.RedisClientType<{}, {}, {}, 3>;
 
-/** Publishes a batch for the price of one command in the driver. Returns the index and reason of each refusal. */
+/**
+ * Publishes a batch for the price of one command in the driver. Takes a parcel's payloads, its spans as JSON and its
+ * channels. Returns the index and reason of each refusal.
+ */
 const PUBLISH_ALL = `
-local refused = {}
-for i = 1, #ARGV, 2 do
-  local reply = redis.pcall('PUBLISH', ARGV[i], ARGV[i + 1])
-  if type(reply) == 'table' then refused[#refused + 1] = { i - 1, reply.err } end
+local refused, spans, done = {}, cjson.decode(ARGV[2]), 0
+for i = 1, #spans, 2 do
+  local reply = redis.pcall('PUBLISH', ARGV[3 + spans[i]], string.sub(ARGV[1], done + 1, done + spans[i + 1]))
+  done = done + spans[i + 1]
+  if type(reply) == 'table' then refused[#refused + 1] = { (i - 1) / 2, reply.err } end
 end
 return refused`;
+/** Past this mean size, the script's copies of a payload cost more than a command for each. */
+const SCRIPT_BYTES = 1024;
 
 /** A glob that matches at least what the pattern does. `#` takes two stars so that no two patterns share a glob. */
 function globOf(pattern: string): string {
@@ -65,7 +73,7 @@ export class RedisConnection implements Connection {
       await this.#connect(undefined);
     }
     this.#client.on('error', error => this.#sink.lost(error));
-    this.#mayRunScripts = await this.#client.sendCommand(['EVAL', PUBLISH_ALL, '0']).then(
+    this.#mayRunScripts = await this.#client.sendCommand(['EVAL', PUBLISH_ALL, '0', '', '[]']).then(
       () => true,
       error => !this.#reasonOf(error),
     );
@@ -94,36 +102,38 @@ export class RedisConnection implements Connection {
     const isGlob = hasWildcard(filter.pattern);
     const name = this.#prefix + (isGlob ? globOf(filter.pattern) : filter.pattern);
     this.#names.set(filter, { type: isGlob ? 'PATTERNS' : 'CHANNELS', name });
-    const listener = (text: string, channel: string): void => {
-      const topic = channel.slice(this.#prefix.length);
-      if (this.#filters.owner(topic) === filter) this.#sink.message(topic, text);
+    const listener = (payload: Buffer, channel: Buffer): void => {
+      const topic = channel.toString('utf8', this.#prefix.length);
+      if (this.#filters.owner(topic) === filter) this.#sink.message(topic, payload);
     };
     try {
-      await (isGlob ? this.#client.pSubscribe(name, listener) : this.#client.subscribe(name, listener));
+      await (isGlob ? this.#client.pSubscribe(name, listener, true) : this.#client.subscribe(name, listener, true));
       return undefined;
     } catch (error) {
       return this.#reasonOf(error);
     }
   }
 
-  async publish(messages: Messages): Promise<Refusal[]> {
-    if (!this.#mayRunScripts || messages.length === 2) return this.#publishEach(messages);
-    const named = messages.map((item, index) => (index % 2 ? item : this.#prefix + item));
+  async publish(parcel: Parcel): Promise<Refusal[]> {
+    const [topics, spans, payloads] = parcel;
+    const count = spans.length / 2;
+    if (!this.#mayRunScripts || count === 1 || payloads.length > count * SCRIPT_BYTES) return this.#publishEach(parcel);
+    const channels = topics.map(topic => this.#prefix + topic);
     const refused = await this.#client
-      .sendCommand<[number, string][]>(['EVAL', PUBLISH_ALL, '0'].concat(named))
-      .catch(error => messages.flatMap((_, index) => (index % 2 ? [] : [[index, this.#reasonOf(error)] as const])));
+      .sendCommand<[number, string][]>(['EVAL', PUBLISH_ALL, '0', payloads, JSON.stringify(spans), ...channels])
+      .catch(error => Array.from({ length: count }, (_, index) => [index, this.#reasonOf(error)] as const));
     return refused.map(([index, reason]) => ({ index, code: 'BROKER_REFUSED', reason }));
   }
 
-  async #publishEach(messages: Messages): Promise<Refusal[]> {
+  async #publishEach(parcel: Parcel): Promise<Refusal[]> {
     const refusals: Refusal[] = [];
     const replies: Promise<unknown>[] = [];
-    for (let index = 0; index < messages.length; index += 2) {
-      const reply = this.#client.sendCommand(['PUBLISH', this.#prefix + messages[index]!, messages[index + 1]!]);
+    readPayloads(parcel, (topic, payload, index) => {
+      const reply = this.#client.sendCommand(['PUBLISH', this.#prefix + topic, payload]);
       replies.push(
         reply.catch(error => refusals.push({ index, code: 'BROKER_REFUSED', reason: this.#reasonOf(error) })),
       );
-    }
+    });
     await Promise.all(replies);
     return refusals;
   }
