@@ -1,4 +1,4 @@
-import { badUrl, endpointOf, hostAndPort, parseUrl, percentDecoded, redisEndpoint } from '../redis_url.js';
+import { badUrl, endpointOf, flag, hostAndPort, parseUrl, percentDecoded, redisEndpoint } from '../redis_url.js';
 import type { Endpoint } from '../redis_url.js';
 
 export interface BrokerAddress extends Endpoint {
@@ -31,6 +31,7 @@ function postgresAddress(url: URL): Address {
   if (query.has('sslmode')) {
     const mode = LIBPQ_MODES.exec(query.get('sslmode')!);
     if (!mode) throw badUrl('has an unknown sslmode');
+    if (flag(query, 'tls') === Boolean(mode[1])) throw badUrl('both asks for TLS and turns it off');
     query.set('tls', String(!mode[1]));
   }
   const path = percentDecoded(url.pathname.slice(1), 'database name');

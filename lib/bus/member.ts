@@ -13,6 +13,7 @@ import type { Listener, Owner } from './subscription.js';
 import { TopicTrie } from './trie.js';
 import type { BusEvents, BusOptions, Subscription } from './types.js';
 
+const PING_MS = 5000;
 const RECOVERY_RETRY_MS = 50;
 
 type Emit = <Name extends keyof BusEvents>(name: Name, ...args: BusEvents[Name]) => void;
@@ -25,7 +26,9 @@ type HubClient = cluster.Client<
   }
 >;
 
-function connect(address: Address, { timeout: _timeout, pingInterval = 5000, ...options }: BusOptions): HubClient {
+function connect(address: Address, { timeout: _timeout, pingInterval = PING_MS, ...options }: BusOptions): HubClient {
+  // The arguments decide who meets whom, and without a broker there is nobody to ping.
+  const interval = 'host' in address ? pingInterval : PING_MS;
   return cluster(Hub, {
     ...options,
     ...(address.kind === 'spm' && { singleMode: true }),
@@ -39,7 +42,7 @@ function connect(address: Address, { timeout: _timeout, pingInterval = 5000, ...
     .delegate('send', 'invoke')
     .delegate('reached', 'invoke', { callback: false })
     .delegate('close', 'close')
-    .create(address, pingInterval);
+    .create(address, interval);
 }
 
 /** A `PubSub` from one `open` to its `close`. The core restores its registrations with each new leader. */

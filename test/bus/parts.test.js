@@ -117,6 +117,7 @@ describe('bus URLs', () => {
       'redis://u:hunter2%@h': /stray % in its password/,
       'redis://:hunter2@h/shop': /database number/,
       'rediss://h?tls=false': /both asks for TLS/,
+      'postgres://h/db?tls=true&sslmode=disable': /both asks for TLS/,
       'mqtt://h?tls=maybe': /true or false/,
       'mqtt://h?key=k.pem': /both key and crt/,
       'mqtt://h/a+b': /prefix/,

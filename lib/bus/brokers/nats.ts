@@ -11,10 +11,13 @@ import type { Parcel } from '../parcel.js';
 import { tooLarge } from '../payload.js';
 import type { Connection, Refusal, RefusedPatterns, Sink } from './connection.js';
 import { followsOurHeaders, HEADER, Packets } from './nats_packets.js';
-import { subjectOf, subjectsOf, topicOf } from './nats_subject.js';
+import { subjectOf, subjectsOf, topicOf, unquoted } from './nats_subject.js';
 
 /** The driver's queue of outgoing bytes, which its types leave out. */
 type Client = Nats.NatsConnection & { protocol: { sendCommand(bytes: Uint8Array): void } };
+
+/** Only the error for a subscription that was live until a reload names its id. */
+const REVOKED = / \(sid "\d+"\)$/;
 
 export class NatsConnection implements Connection {
   readonly #driver = requirePeer<typeof Nats>('@nats-io/transport-node', 'a bus on NATS');
@@ -26,6 +29,8 @@ export class NatsConnection implements Connection {
   readonly #subscriptions = new Map<string, Nats.Subscription[]>();
   /** For each batch in flight, the subjects that the server has denied since it was sent. */
   readonly #denials = new Set<Map<string, string>>();
+  /** While subscriptions are on trial, the server's errors. */
+  #objections: string[] | undefined;
   #client!: Client;
   #socket: Socket | undefined;
   #isClosed = false;
@@ -57,15 +62,25 @@ export class NatsConnection implements Connection {
     })) as Client;
     if (this.#isClosed) return this.close();
     void this.#client.closed().then(error => this.#sink.lost(error ?? new Error('the server hung up')));
-    void this.#watchDenials();
+    void this.#watchErrors();
   }
 
-  async #watchDenials(): Promise<void> {
+  async #watchErrors(): Promise<void> {
     for await (const status of this.#client.status()) {
-      if (status.type !== 'error' || !(status.error instanceof this.#driver.PermissionViolationError)) continue;
-      const { operation, subject, message } = status.error;
-      if (operation === 'publish') for (const denied of this.#denials) denied.set(subject, message);
+      if (status.type !== 'error') continue;
+      const { error } = status;
+      if (error instanceof this.#driver.PermissionViolationError && error.operation === 'publish') {
+        for (const denied of this.#denials) denied.set(unquoted(error.subject), error.message);
+      } else if (this.#objections && !REVOKED.test(error.message)) this.#objections.push(error.message);
+      // The next connection finds out which patterns are still allowed.
+      else this.#sink.lost(error);
     }
+  }
+
+  /** Errors precede the answer on the wire, but the driver's iterator hands them over later. */
+  async #awaitErrors(): Promise<void> {
+    await this.#client.flush();
+    await nextTurn();
   }
 
   #receive(message: Nats.Msg): void {
@@ -91,9 +106,7 @@ export class NatsConnection implements Connection {
 
     const denied = new Map<string, string>();
     this.#denials.add(denied);
-    await this.#client.flush();
-    // Denials precede the answer on the wire, but the driver's iterator hands them over later.
-    await nextTurn();
+    await this.#awaitErrors();
     this.#denials.delete(denied);
     if (denied.size > 0) {
       readPayloads(parcel, (topic, _payload, index) => {
@@ -106,27 +119,43 @@ export class NatsConnection implements Connection {
 
   async update(added: string[], removed: string[]): Promise<RefusedPatterns> {
     const refused: RefusedPatterns = new Map();
-    for (const pattern of added) {
-      const callback = (error: Error | null, message: Nats.Msg): void => {
-        if (error) refused.set(pattern, error.message);
-        else this.#receive(message);
-      };
-      const options = { queue: this.#queue, callback };
+    if (added.length > 0) await this.#subscribe(added, refused);
+    await this.#unsubscribe(removed);
+    return refused;
+  }
+
+  /** An error need not say which subscription it is about, so after one each half is tried alone. */
+  async #subscribe(patterns: string[], refused: RefusedPatterns): Promise<void> {
+    const callback = (error: Error | null, message: Nats.Msg): void => {
+      if (!error) this.#receive(message);
+    };
+    const options = { queue: this.#queue, callback };
+    const objections: string[] = (this.#objections = []);
+    for (const pattern of patterns) {
       this.#subscriptions.set(
         pattern,
         subjectsOf(pattern).map(subject => this.#client.subscribe(this.#prefix + subject, options)),
       );
     }
-    if (added.length > 0) await this.#client.flush();
+    await this.#awaitErrors();
+    this.#objections = undefined;
+    if (objections.length === 0) return;
 
-    const ending = [...removed, ...refused.keys()].flatMap(pattern => {
+    await this.#unsubscribe(patterns);
+    if (patterns.length === 1) return void refused.set(patterns[0]!, objections[0]!);
+    const half = patterns.length >> 1;
+    await this.#subscribe(patterns.slice(0, half), refused);
+    await this.#subscribe(patterns.slice(half), refused);
+  }
+
+  async #unsubscribe(patterns: string[]): Promise<void> {
+    const ending = patterns.flatMap(pattern => {
       const subscriptions = this.#subscriptions.get(pattern) ?? [];
       this.#subscriptions.delete(pattern);
       return subscriptions.filter(subscription => !subscription.isClosed());
     });
     // Drained, because a message on its way to one of these may be the only copy for a pattern that stays.
     await Promise.all(ending.map(subscription => subscription.drain()));
-    return refused;
   }
 
   sync(): Promise<void> {

@@ -29,3 +29,11 @@ export function subjectsOf(pattern: string): string[] {
   const subject = subjectOf(pattern).replaceAll('+', '*');
   return subject.endsWith('.#') ? [subject.slice(0, -2), `${subject.slice(0, -1)}>`] : [subject];
 }
+
+/** A subject as it stands in a server's error, where Go has escaped quotes, backslashes and unprintable characters. */
+export function unquoted(subject: string): string {
+  return subject.replace(
+    /\\(?:u([\da-f]{4})|U([\da-f]{8})|(.))/g,
+    (_, short?: string, long?: string, char?: string) => char ?? String.fromCodePoint(parseInt((short ?? long)!, 16)),
+  );
+}

@@ -29,6 +29,8 @@ const SCRIPT_BYTES = 1024;
 
 /** A glob that matches at least what the pattern does. `#` takes two stars so that no two patterns share a glob. */
 function globOf(pattern: string): string {
+  // The rule below would give it the glob of `#`.
+  if (pattern === '/#') return '[/]*';
   return pattern
     .replace(/[*?[\]\\]/g, '\\$&')
     .replaceAll('+', '*')
