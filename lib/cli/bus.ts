@@ -35,6 +35,21 @@ async function withBus(
   }
 }
 
+/** The strings and numbers of a JSON text. */
+const LITERALS = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.e+-]*/gi;
+
+/** JSON if it is JSON. Parsing would silently round a long whole number, such as a 64-bit id. */
+function valueOf(text: string): unknown {
+  const value = decode(text);
+  if (typeof value === 'string' || !/\d{16}/.test(text)) return value;
+  for (const [literal] of text.matchAll(LITERALS)) {
+    if (/^-?\d{16,}$/.test(literal) && String(Number(literal)) !== literal) {
+      throw new UsageError(`the number ${literal.slice(0, 80)} would be rounded; quote it, or use --string`);
+    }
+  }
+  return value;
+}
+
 const pub: Command = {
   usage: 'URL TOPIC [VALUE]',
   help: `Publishes VALUE: as JSON if it is JSON, otherwise as a string. Without VALUE, publishes each line of standard input.
@@ -45,10 +60,17 @@ ${SHARING_HELP}`,
   arity: [2, 3],
   async run([url, topic, value], flags, signal) {
     await withBus(url!, flags, signal, async bus => {
-      const publish = (text: string): Promise<void> => bus.publish(topic!, flags.string ? text : decode(text));
+      const publish = (text: string): Promise<void> => bus.publish(topic!, flags.string ? text : valueOf(text));
       if (value !== undefined) return publish(value);
       try {
-        for await (const lines of linesOf(signal)) await Promise.all(lines.map(publish));
+        for await (const lines of linesOf(signal)) {
+          const sent: Promise<void>[] = [];
+          try {
+            for (const line of lines) sent.push(publish(line));
+          } finally {
+            await Promise.all(sent);
+          }
+        }
       } catch (error) {
         if (codeOf(error) !== 'ABORT_ERR') throw error;
       }
@@ -60,10 +82,10 @@ ${SHARING_HELP}`,
 /** The lines of standard input that are not blank, as many at a time as have come. */
 async function* linesOf(signal: AbortSignal): AsyncGenerator<string[]> {
   const tidy = (lines: string[]): string[] =>
-    lines.map(line => line.replace(/^\uFEFF|\r$/g, '')).filter(line => line.trim());
+    lines.map(line => line.replace(/^\uFEFF/, '')).filter(line => line.trim());
   let partial = '';
   for await (const chunk of addAbortSignal(signal, process.stdin.setEncoding('utf8')) as AsyncIterable<string>) {
-    const lines = chunk.split('\n');
+    const lines = chunk.split(/[\r\n]/);
     lines[0] = partial + lines[0]!;
     partial = lines.pop()!;
     yield tidy(lines);

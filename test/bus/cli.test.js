@@ -41,7 +41,7 @@ describe('baton pub and sub', () => {
     const bus = await open('mpm:shop', { port });
     const got = await record(bus, 'a');
     const args = ['pub', 'mpm:shop', 'a', '--port', `${port}`];
-    assert.equal(await baton(args, { input: '\ufeff{"n":1}\r\n\r\n  \ntwo\r\n3' }).done, 0);
+    assert.equal(await baton(args, { input: '\ufeff{"n":1}\r\n\r\n  \ntwo\r3' }).done, 0);
     await caughtUp(bus);
     assert.deepEqual(
       got.map(([, value]) => value),
@@ -53,6 +53,22 @@ describe('baton pub and sub', () => {
     await until(() => got.length === 4);
     typing.child.kill('SIGINT');
     assert.deepEqual([await typing.done, typing.err], [0, '']);
+  });
+
+  it('stop at a whole number that would be rounded', async () => {
+    const port = await freePort();
+    const bus = await open('mpm:shop', { port });
+    const got = await record(bus, 'a');
+    const kept = [{ id: '"12345678901234567890', n: 2 ** 53, x: 0.1 + 0.2 }, 'id 12345678901234567890'];
+    const input = `${JSON.stringify(kept[0])}\nid 12345678901234567890\n{"id":12345678901234567890}\n4\n`;
+    const run = baton(['pub', 'mpm:shop', 'a', '--port', `${port}`], { input });
+    assert.equal(await run.done, 2);
+    assert.match(run.err, /12345678901234567890 would be rounded/);
+    await caughtUp(bus);
+    assert.deepEqual(
+      got.map(([, value]) => value),
+      kept,
+    );
   });
 
   it('reach a broker by a URL from the environment, and status shows no password', async function () {
