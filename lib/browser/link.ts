@@ -6,6 +6,7 @@ import { Requests } from './requests.js';
 export interface Socket {
   send(text: string): void;
   close(): void;
+  terminate?(): void;
   addEventListener(type: 'open' | 'error', listener: () => void): void;
   addEventListener(type: 'message', listener: (event: { data: unknown }) => void): void;
   addEventListener(type: 'close', listener: (event: { code: number; reason: string }) => void): void;
@@ -79,6 +80,7 @@ export class Link {
 
   end(error: Error): void {
     this.#drop();
+    this.requests.giveUpSent();
     this.requests.rejectAll(error);
     this.#user.ended(error);
   }
@@ -153,6 +155,8 @@ export class Link {
   #drop(): void {
     clearTimeout(this.#timer);
     this.#attempt?.socket?.close();
+    // `ws` would keep the process alive for 30 s, waiting for a silent gateway to close too.
+    this.#attempt?.socket?.terminate?.();
     this.#attempt = undefined;
     this.requests.suspend();
     this.breaks++;

@@ -14,6 +14,7 @@ interface Pending {
 const MAX_PENDING = 10_000;
 /** The server's clock may run slower than ours, and an estimate must never be ahead of it. */
 const CLOCK_RATE = 0.99;
+const LOST = { code: 'UNCONFIRMED', error: 'the connection was lost; it may or may not have arrived' };
 
 /** The requests that have no answer yet, kept in order from one connection to the next. */
 export class Requests {
@@ -24,10 +25,11 @@ export class Requests {
   #refusal: Error | undefined;
   #whenEmpty: (() => void) | undefined;
 
-  add(request: Request): Promise<unknown> {
+  /** `isUpkeep` is for the client's own requests about the views that it has, which the limit must not hold up. */
+  add(request: Request, isUpkeep = false): Promise<unknown> {
     return new Promise((resolve, reject) => {
       if (this.#refusal) throw this.#refusal;
-      if (this.#pending.size >= MAX_PENDING) {
+      if (this.#pending.size >= MAX_PENDING && !isUpkeep) {
         throw new ClusterError('BACKLOG_FULL', `${MAX_PENDING} requests have no answer yet: await some first`);
       }
       const kind = 'seq' in request ? 'numbered' : 'transient' in request ? 'once' : 'harmless';
@@ -45,7 +47,14 @@ export class Requests {
     for (const [id, pending] of this.#pending) {
       const isSafe = pending.kind === 'harmless' || (pending.kind === 'numbered' && isSameWriter);
       if (isSafe || pending.sentAt === undefined) this.#send(id, pending);
-      else this.answer({ id, code: 'UNCONFIRMED', error: 'the connection was lost; it may or may not have arrived' });
+      else this.answer({ id, ...LOST });
+    }
+  }
+
+  /** There will be no other connection, so nobody can tell what became of the changes that were sent. */
+  giveUpSent(): void {
+    for (const [id, { kind, sentAt }] of this.#pending) {
+      if (kind !== 'harmless' && sentAt !== undefined) this.answer({ id, ...LOST });
     }
   }
 

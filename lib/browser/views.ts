@@ -33,7 +33,7 @@ export class Views {
         return link.stale || followed.filledAt !== link.breaks || !all.has(view);
       },
       close() {
-        if (all.delete(view)) link.requests.add({ unlisten: view }).catch(() => {});
+        if (all.delete(view)) link.requests.add({ unlisten: view }, true).catch(() => {});
       },
     };
   }
@@ -54,7 +54,7 @@ export class Views {
   async #ask(view: number, followed: Followed): Promise<void> {
     followed.isAsking = true;
     try {
-      await this.#link.requests.add({ listen: followed.root, view });
+      await this.#link.requests.add({ listen: followed.root, view }, followed.filledAt !== undefined);
     } finally {
       followed.isAsking = false;
     }

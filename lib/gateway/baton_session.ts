@@ -1,12 +1,12 @@
 import { createHash } from 'node:crypto';
 import type { Hello, ServerFrame } from '../browser/protocol.js';
-import { checkEvents } from '../state/documents/rules.js';
+import { checkEvents, readOnly } from '../state/documents/rules.js';
 import type { Origin } from '../state/index.js';
 import type { JsonObject } from '../state/json.js';
 import { checkOrigin } from '../state/writers.js';
 import { badFrame, parseFrame } from './input.js';
 import { type Frame, jsonFrame } from './output.js';
-import { checked, explain, Refusal } from './refusals.js';
+import { checked, explain, notGranted, Refusal } from './refusals.js';
 import { type Change, type Feed, Session, type SessionContext } from './session.js';
 import { TreeAccess } from './tree_access.js';
 
@@ -35,7 +35,9 @@ export class BatonSession extends Session {
     this.#writer = `web:${createHash('sha256').update(identity).digest('base64url').slice(0, 24)}`;
     this.#tree = new TreeAccess(context, view => ({
       snapshot: snapshot => this.wire.sendWanted(toClient({ view, snapshot })),
-      changes: changes => this.wire.send(toClient({ view, changes })),
+      changes: changes => {
+        if (!this.wire.isClosed) this.wire.send(toClient({ view, changes }));
+      },
     }));
   }
 
@@ -104,7 +106,9 @@ export class BatonSession extends Session {
       checkEvents(given);
       return given;
     });
-    await this.feed!.submit(frame.change, { events, permission: document.permission, origin: this.#origin(frame) });
+    const origin = this.#origin(frame);
+    if (document.permission === 'read') throw notGranted(readOnly(), origin);
+    await this.feed!.submit(frame.change, { events, permission: document.permission, origin });
   }
 
   #origin({ seq, at }: JsonObject): Origin {

@@ -63,7 +63,13 @@ export class Connection {
       (token ??= fetchToken()).catch(() => {});
       return token;
     };
-    const grant = await authorize({ request: this.#request, readToken });
+    let grant;
+    try {
+      grant = await authorize({ request: this.#request, readToken });
+    } catch (error) {
+      // The application's own error may have any code, such as UNAUTHORIZED from its database.
+      return this.#turnAway(error, error instanceof Refusal ? error.code : 'INTERNAL');
+    }
     authorised();
     if (wire.isClosed) return;
     if (!grant) throw new Refusal('UNAUTHORIZED', 'authorize refused the client');
@@ -76,9 +82,9 @@ export class Connection {
     await this.session.open();
   }
 
-  #turnAway(error: unknown): void {
+  #turnAway(error: unknown, code = codeOf(error)): void {
     if (this.wire.isClosed && error instanceof Refusal) return;
-    this.wire.close(...(REASONS.get(codeOf(error)) ?? [CloseCode.internal, 'Internal error']));
+    this.wire.close(...(REASONS.get(code) ?? [CloseCode.internal, 'Internal error']));
     this.#service.report(error, this.#request);
   }
 }

@@ -21,11 +21,17 @@ function answer(socket: Duplex, status: number): void {
   socket.on('error', () => {}).end(head, () => socket.destroy());
 }
 
-/** The path of each gateway, by its listener. */
+/** The path of each gateway, without a final slash, by its listener. */
 const paths = new WeakMap<object, string>();
 
-function isBelow(path: string, url: string): boolean {
-  return path === '' || (url.startsWith(path) && ['', '/', '?'].includes(url.charAt(path.length)));
+/** The gateway with the longest path that fits. One at the root leaves all below it to other kinds of listener. */
+function findTaker(listeners: object[], url: string): object | undefined {
+  const gateways = listeners.filter(listener => paths.has(listener));
+  const fits = (path: string): boolean => {
+    if (path === '') return gateways.length === listeners.length || url === '/' || url.startsWith('/?');
+    return url.startsWith(path) && ['', '/', '?'].includes(url.charAt(path.length));
+  };
+  return gateways.sort((a, b) => paths.get(b)!.length - paths.get(a)!.length).find(one => fits(paths.get(one)!));
 }
 
 class AttachedGateway extends EventEmitter<GatewayEvents> implements Gateway {
@@ -60,6 +66,9 @@ class AttachedGateway extends EventEmitter<GatewayEvents> implements Gateway {
   }
 
   reauthorize(user?: string): void {
+    if (user !== undefined && typeof user !== 'string') {
+      throw new ClusterError('BAD_ARGUMENT', "reauthorize takes a grant's user, which is a string, or nothing");
+    }
     for (const { wire, access } of this.#connections) {
       if (user === undefined || !access || access.user === user) wire.close(CloseCode.tryAgain, 'authorise again');
     }
@@ -85,12 +94,18 @@ class AttachedGateway extends EventEmitter<GatewayEvents> implements Gateway {
 
   readonly #onUpgrade = (request: IncomingMessage, socket: Duplex, head: Buffer): void => {
     const listeners = this.#server.listeners('upgrade');
-    const taker = listeners.find(listener => paths.has(listener) && isBelow(paths.get(listener)!, request.url!));
-    if (taker !== this.#onUpgrade) {
-      // Node leaves an upgrade open for ever once anyone listens, so the last of several gateways turns it down.
-      const isLast = listeners.at(-1) === this.#onUpgrade && listeners.every(listener => paths.has(listener));
-      if (!taker && isLast) answer(socket, 404);
-      return;
+    const taker = findTaker(listeners, request.url!);
+    // After the other listeners: `ws` throws at whoever upgrades a socket second.
+    if (taker === this.#onUpgrade) return process.nextTick(() => this.#take(request, socket, head));
+    // Node leaves an upgrade open for ever once anyone listens, so the last of several gateways turns it down.
+    const isLast = listeners.at(-1) === this.#onUpgrade && listeners.every(listener => paths.has(listener));
+    if (!taker && isLast) answer(socket, 404);
+  };
+
+  #take(request: IncomingMessage, socket: Duplex, head: Buffer): void {
+    if (!socket.writable || socket.listenerCount('data') > 0) {
+      const message = "another 'upgrade' listener answered at the gateway's path; with ws, give it noServer: true";
+      return this.#report(new ClusterError('PATH_TAKEN', message), request);
     }
     const { limits } = this.#service;
     const complain = (code: string, message: string): void => this.#report(new Refusal(code, message), request);
@@ -109,7 +124,7 @@ class AttachedGateway extends EventEmitter<GatewayEvents> implements Gateway {
       this.#connections.add(connection);
       void wire.closed.then(() => this.#connections.delete(connection));
     });
-  };
+  }
 
   #report(error: unknown, request: IncomingMessage): void {
     if (isExpected(error)) guarded(() => this.emit('refusal', error as ClusterError, request));

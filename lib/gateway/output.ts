@@ -49,14 +49,16 @@ export class Output {
   }
 
   send(frame: Frame): void {
+    // One turn can bring more than a string holds, such as a large value for each of many views.
+    if (this.#gathered.length > this.#backlog) this.flush();
     if (this.#gathered === '' && Output.#due.push(this) === 1) setImmediate(() => Output.#flushAll());
     this.#gathered += frame;
   }
 
   /** For a snapshot or an answer, which a new connection would only have to send again. */
   sendExempt(frame: Frame): void {
-    this.#gatheredExempt += frame.length;
     this.send(frame);
+    this.#gatheredExempt += frame.length;
   }
 
   flush(): void {

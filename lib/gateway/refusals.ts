@@ -1,4 +1,5 @@
 import { ClusterError, codeOf, messageOf } from '../errors.js';
+import type { Origin } from '../state/index.js';
 
 /** An error whose message was written for the client. */
 export class Refusal extends ClusterError {}
@@ -36,6 +37,16 @@ export function explain(error: unknown): { error: string; code: string } {
   if (error instanceof Refusal) return { error: message, code };
   const isExposed = (cause as { expose?: unknown } | undefined)?.expose === true;
   return { error: isExposed ? messageOf(cause) : TEXTS.get(code)!, code };
+}
+
+/** A repeat that the grant does not allow may have been applied under an earlier grant. */
+export function notGranted(cause: ClusterError, origin?: Origin): ClusterError {
+  if (origin?.at === undefined) return cause;
+  return new Refusal(
+    'UNCONFIRMED',
+    'a change was sent again that the grant does not allow; it may or may not have been applied',
+    { cause },
+  );
 }
 
 /** Runs a check of the client's own input, whose complaint can therefore go back to it. */

@@ -2,7 +2,7 @@ import type { Origin, Tree, TreeFeed, TreeFollower } from '../state/index.js';
 import { checkKey, covers } from '../state/tree/keys.js';
 import { checkOperation } from '../state/tree/operations.js';
 import { badFrame } from './input.js';
-import { checked, Refusal } from './refusals.js';
+import { checked, notGranted, Refusal } from './refusals.js';
 import type { SessionContext } from './session.js';
 
 /** The tree as one client may use it. Every argument comes from the client, unchecked. */
@@ -29,9 +29,13 @@ export class TreeAccess {
   batch(given: unknown, origin: Origin): Promise<void> {
     if (!Array.isArray(given)) throw badFrame('a batch is a list of operations');
     const operations = checked(() => given.map(operation => checkOperation(operation)));
-    for (const [verb, key] of operations) this.#allowed(verb === 'check' ? 'read' : 'write', key);
-    // Even a batch that only checks is stored.
-    if (this.#context.access.writable.length === 0) throw new Refusal('FORBIDDEN', 'no key was granted for writing');
+    try {
+      for (const [verb, key] of operations) this.#allowed(verb === 'check' ? 'read' : 'write', key);
+      // Even a batch that only checks is stored.
+      if (this.#context.access.writable.length === 0) throw new Refusal('FORBIDDEN', 'no key was granted for writing');
+    } catch (error) {
+      throw notGranted(error as Refusal, origin);
+    }
     return this.#tree.batch(operations, { origin });
   }
 

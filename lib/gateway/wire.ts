@@ -93,7 +93,7 @@ export class Wire {
     return this.#phase === 'closed';
   }
 
-  /** Takes the first frame. Undefined if it is binary or never comes. */
+  /** Takes the first frame. Undefined if it is binary, or has not come when the client is let in or leaves. */
   first(): Promise<string | undefined> {
     return new Promise(resolve => {
       this.#greeted = resolve;
@@ -182,8 +182,8 @@ export class Wire {
 
   #pump(): void {
     const inbox = this.#inbox;
-    if (this.#greeted && (inbox.length > 0 || this.isClosed)) {
-      this.#greeted(inbox.shift()?.toString());
+    if (this.#greeted && (inbox.length > 0 || this.#phase !== 'greeting')) {
+      this.#greeted(this.#phase === 'greeting' ? inbox.shift()?.toString() : undefined);
       this.#greeted = undefined;
     }
     const hasSaidEnough = !this.#reader && this.#greetingSize > MAX_GREETING;

@@ -146,6 +146,58 @@ describe('access to the gateway', () => {
     assert.equal(await (await raw(`${url}/chat`)).next(), 'mine');
   });
 
+  it('gives an upgrade to the gateway with the longest path', async () => {
+    const { url, server, store } = await serve();
+    const inner = attachGateway(server, { store, path: '/admin', authorize: () => false });
+    defer(() => inner.close());
+    assert.equal((await (await raw(`${url}/admin/a`)).closed)[0], 4401);
+    assert.ok((await joined(`${url}/boards/a`)).init);
+  });
+
+  it('takes only the root by default, once another kind of listener is there', async () => {
+    const { url, server, gateway } = await serve();
+    const own = new WebSocketServer({ noServer: true });
+    server.on('upgrade', (request, socket, head) => {
+      if (request.url === '/chat') setImmediate(() => own.handleUpgrade(request, socket, head, ws => ws.send('mine')));
+    });
+    assert.equal(await (await raw(`${url}/chat`)).next(), 'mine');
+    assert.equal(gateway.connections, 0);
+    for (const end of ['', '/?a']) assert.ok((await joined(url + end)).init);
+  });
+
+  for (const method of ['on', 'prependListener']) {
+    it(`reports a listener, added with ${method}, that answers at its path`, async () => {
+      const { url, server, errors } = await serve({ path: '/live' });
+      const own = new WebSocketServer({ noServer: true });
+      server[method]('upgrade', (request, socket, head) =>
+        own.handleUpgrade(request, socket, head, ws => ws.send('mine')),
+      );
+      assert.equal(await (await raw(`${url}/live`)).next(), 'mine');
+      assert.deepEqual(
+        errors.map(({ code }) => code),
+        ['PATH_TAKEN'],
+      );
+    });
+  }
+
+  it("counts what authorize throws as the server's fault, whatever its code", async () => {
+    const { url } = await serve({ authorize: () => fail('secret', { code: 'UNAUTHORIZED' }) });
+    assert.deepEqual(await (await raw(url)).closed, [1011, 'Internal error']);
+  });
+
+  it('takes no change for a token, once the client has been let in', async () => {
+    let token;
+    const { url } = await serve({ authorize: ({ readToken }) => ((token = readToken()), GRANT) });
+    const client = await joined(url);
+    assert.deepEqual(await client.ask({ change: add(1), id: 1 }), { id: 1, change: add(1) });
+    await assert.rejects(token, { code: 'UNAUTHORIZED' });
+  });
+
+  it('refuses to reauthorize a user that no grant could name', async () => {
+    const { gateway } = await serve();
+    assert.throws(() => gateway.reauthorize(42), { code: 'BAD_ARGUMENT' });
+  });
+
   it("keeps the application's error text inside, unless it is marked", async () => {
     const validate = ({ count }) => {
       if (count === 1) fail('secret');
@@ -281,6 +333,8 @@ describe('access to the gateway', () => {
     lee.on('stale', () => assert.fail('lee was disturbed'));
     users.delete('kim');
     gateway.reauthorize('kim');
+    // The first is sent before the client has heard of the close, so it cannot know that it was not taken.
+    await assert.rejects(kim.document.dispatch(add(1)), { code: 'UNCONFIRMED' });
     await assert.rejects(kim.document.dispatch(add(1)), { code: 'UNAUTHORIZED' });
     assert.equal((await lee.document.dispatch(add(10))).count, 10);
     assert.equal(kim.document.state.count, 0);

@@ -171,6 +171,37 @@ describe('the browser client', () => {
     assert.equal((await boards.get('a')).count, 5);
   });
 
+  for (const { name, later, code } of [
+    { name: 'may only read', later: { ...GRANT, permission: 'read', tree: { read: ['open'] } }, code: 'FORBIDDEN' },
+    { name: 'is refused', later: false, code: 'UNAUTHORIZED' },
+  ]) {
+    it(`does not call an applied change refused when it comes back and ${name}`, async () => {
+      let grant = GRANT;
+      const { port, boards, store } = await serve({ authorize: () => grant });
+      const link = await network(port);
+      const client = await browser(link.url);
+      const write = () =>
+        [client.document.dispatch(add(1)), client.tree.set('open/a', 1)].map(done => done.catch(error => error.code));
+      link.deafen();
+      const sent = write();
+      await until(async () => (await boards.get('a')).count === 1 && (await store.tree.get('open/a')) === 1);
+      grant = later;
+      link.cut();
+      await next(client, 'stale');
+      assert.deepEqual(await Promise.all([...sent, ...write()]), ['UNCONFIRMED', 'UNCONFIRMED', code, code]);
+    });
+  }
+
+  it('resumes its views though it comes back with all the requests that it can hold', async () => {
+    const link = await network((await serve({ limits: { rate: 1e6 } })).port);
+    const client = await browser(link.url);
+    const view = await client.tree.listen('open');
+    link.cut();
+    await next(client, 'stale');
+    await Promise.all(Array.from({ length: 10_000 }, (_, n) => client.tree.set('open/a', n)));
+    await until(() => !view.stale && view.get('open/a') === 9999, 'the view');
+  });
+
   it('leaves a connection that has gone silent', async () => {
     const link = await network((await serve()).port);
     const client = await browser(link.url, { heartbeat: 100 });
@@ -201,6 +232,21 @@ describe('the browser client', () => {
     await assert.rejects(client.document.dispatch(add(10)), { code: 'CLOSED' });
     await Promise.all([last, closing]);
     assert.deepEqual([await closed, client.stale, (await boards.get('a')).count], [undefined, true, 1]);
+  });
+
+  it('leaves no socket open at close, though the gateway is silent', async () => {
+    const link = await network((await serve()).port);
+    let socket;
+    class Watched extends WebSocket {
+      constructor(url, protocol) {
+        super(url, protocol);
+        this.on('upgrade', response => (socket = response.socket));
+      }
+    }
+    const client = await browser(link.url, { WebSocket: Watched });
+    link.deafen();
+    await client.close();
+    assert.ok(socket.destroyed);
   });
 
   it('bounds what waits offline, and settles it all at close', async () => {

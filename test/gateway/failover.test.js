@@ -3,6 +3,7 @@ const { once } = require('node:events');
 const { AT_LEAST_ONCE, AT_MOST_ONCE } = require('shared-reducer/frontend');
 const { scratch } = require('../support/install');
 const { Child } = require('../support/processes');
+const { need, startRedis } = require('../support/servers');
 const { until } = require('../support/until');
 const { DOCUMENT, START, add, browser, cleanUp, defer, frontend, joined, network, serve } = require('./support');
 
@@ -35,8 +36,7 @@ const of = (name, list) => list.filter(item => item.startsWith(`${name} `));
 describe('the gateway when the leader is killed', () => {
   afterEach(cleanUp);
 
-  it("applies each of a browser client's changes once, in order, though its own worker dies too", async () => {
-    const storeUrl = `file:${scratch('gateway')}`;
+  async function killLeaders(storeUrl, kills) {
     let workers = [await startWorker(storeUrl), await startWorker(storeUrl)];
     await workers[0].run(({ store }, state) => store.documents('boards').create('a', state), START);
     const links = [await network(workers[0].port), await network(workers[1].port)];
@@ -46,7 +46,7 @@ describe('the gateway when the leader is killed', () => {
       keepWriting(n, item => document.dispatch({ list: ['push', item] })),
       keepWriting(n, item => tree.splice('open/list', -1, 0, item)),
     ]);
-    for (let kill = 0; kill < 5; kill++) {
+    for (let kill = 0; kill < kills; kill++) {
       await progress(writers);
       const leads = await Promise.all(workers.map(worker => worker.run(({ store }) => store.isLeader)));
       const [leader, survivor] = leads[0] ? workers : workers.reverse();
@@ -66,6 +66,16 @@ describe('the gateway when the leader is killed', () => {
       await until(() => shown().every((list, at) => list.length >= stored[at].length));
       assert.deepEqual(shown(), stored);
     }
+  }
+
+  it("applies each of a browser client's changes once, in order, though its own worker dies too", () =>
+    killLeaders(`file:${scratch('gateway')}`, 5));
+
+  it('does the same on a store in Redis', async function () {
+    need(this, 'redis-server');
+    const redis = await startRedis();
+    defer(() => redis.close());
+    await killLeaders(redis.url, 2);
   });
 
   /** A gateway in this process, whose store is led by a worker. */

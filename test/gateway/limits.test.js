@@ -102,6 +102,19 @@ describe("the gateway's limits", () => {
     await keen.document.dispatch(add(1));
   });
 
+  it('cuts off a client whose views bring many times the backlog in one turn', async () => {
+    const { url, store, refusals } = await serve({ limits: { backlog: 1e5 } });
+    const client = await greeted(url);
+    for (let view = 1; view <= 100; view++) client.send({ listen: 'open', view, id: view });
+    await until(() => client.frames.length === 200);
+    await store.tree.set('open/a', 'x'.repeat(3e5));
+    assert.equal((await client.closed)[0], 1006);
+    assert.deepEqual(
+      refusals.map(({ code }) => code),
+      ['BACKLOG_FULL'],
+    );
+  });
+
   it('sends a document and answers that are larger than the backlog', async () => {
     const { url, boards, store, refusals } = await serve({ limits: { backlog: 1000, rate: 1e6 } });
     const text = 'x'.repeat(6 * 2 ** 20);
