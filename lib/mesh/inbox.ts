@@ -16,8 +16,17 @@ export class Inbox<Item> {
     this.#emitter = emitter;
     this.#event = event;
     this.#failed = failed;
-    emitter.on('newListener', name => name === event && queueMicrotask(() => this.#release()));
+    this.watchListeners();
   }
+
+  /** Must be called again after `removeAllListeners`, or what is kept would never be released. */
+  watchListeners(): void {
+    this.#emitter.off('newListener', this.#onNewListener).on('newListener', this.#onNewListener);
+  }
+
+  readonly #onNewListener = (event: unknown): void => {
+    if (event === this.#event) queueMicrotask(() => this.#release());
+  };
 
   /** Returns false if it could be neither emitted nor kept. */
   put(item: Item, size: number): boolean {

@@ -49,6 +49,7 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
   readonly #operations: Map<string, Operation>;
   readonly #metadata: OwnMetadata;
   readonly #messages: Inbox<Message>;
+  readonly #jobs: Inbox<QueueMessage>;
   readonly #queues: QueueClient;
   #closing: Promise<void> | undefined;
 
@@ -63,10 +64,8 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
     this.#metadata = new OwnMetadata(session, profile);
     const emitter = this as EventEmitter;
     this.#messages = new Inbox(emitter, 'message', (error, message) => this.#failed(error, 'message', message));
-    const jobs = new Inbox<QueueMessage>(emitter, 'queueMessage', (error, job) =>
-      this.#failed(error, 'queueMessage', job),
-    );
-    this.#queues = new QueueClient(session, profile, jobs, hasStorage, error => reportError(this, error));
+    this.#jobs = new Inbox(emitter, 'queueMessage', (error, job) => this.#failed(error, 'queueMessage', job));
+    this.#queues = new QueueClient(session, profile, this.#jobs, hasStorage, error => reportError(this, error));
     session.on('stale', stale => this.emit('stale', stale));
     session.on('error', error => reportError(this, error));
     session.handle('parcel', (parcel, sender) => this.#receive(parcel as Parcel, sender!));
@@ -192,6 +191,13 @@ export class MeshPeer<Meta = Metadata, Payload = unknown> extends EventEmitter<M
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  override removeAllListeners(...event: Parameters<EventEmitter['removeAllListeners']>): this {
+    super.removeAllListeners(...event);
+    this.#messages.watchListeners();
+    this.#jobs.watchListeners();
+    return this;
   }
 
   override [EventEmitter.captureRejectionSymbol](error: Error, event: unknown, ...[subject]: unknown[]): void {

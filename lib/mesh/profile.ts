@@ -22,8 +22,15 @@ export function profileOf(options: MeshOptions<unknown>, hidden: boolean): Profi
   const { application, clientId = newId(), namespace = 'default' } = checkFields('joinMesh', options, OPTIONS);
   const { metadata = {}, restricted = false, address, operations = {} } = options;
   if (typeof restricted !== 'boolean') throw badArgument('restricted must be true or false');
-  if (!isObject(operations) || Object.values(operations).some(operation => typeof operation !== 'function')) {
-    throw badArgument('operations must be an object of functions');
+  if (
+    !isObject(operations) ||
+    !isPlain(operations) ||
+    Object.values(operations).some(each => typeof each !== 'function')
+  ) {
+    throw badArgument('operations must be a plain object of functions');
+  }
+  if (restricted && Object.keys(operations).length > 0) {
+    throw badArgument('a restricted peer cannot have operations, since any dispatch would reach it');
   }
   return {
     namespace: checkName('namespace', namespace),

@@ -1,5 +1,4 @@
 import { ClusterError, messageOf } from '../errors.js';
-import { isPlain } from '../state/json.js';
 import { badArgument, checkFields, checkWhole, jsonText, MAX_DELAY } from './checks.js';
 import type { ProxyRequest } from './types.js';
 
@@ -20,8 +19,17 @@ function urlOf(address: string, route: string): URL {
   throw badArgument(`the route "${route}" leads outside the peer's address`);
 }
 
+/** `fetch` would send any other object as the text "[object Object]". */
+function isRawBody(body: object): boolean {
+  return (
+    ArrayBuffer.isView(body) ||
+    Symbol.asyncIterator in body ||
+    [ArrayBuffer, Blob, FormData, URLSearchParams].some(type => body instanceof type)
+  );
+}
+
 function requestOf(url: URL, { method, headers, body }: ProxyRequest): Request {
-  const isJson = typeof body === 'object' && body !== null && (Array.isArray(body) || isPlain(body));
+  const isJson = typeof body === 'object' && body !== null && !isRawBody(body);
   const content = (isJson ? jsonText('a body', body, Infinity) : body) as RequestInit['body'];
   try {
     const all = new Headers(headers);
@@ -44,6 +52,7 @@ function unlessAborted<Result>(work: Promise<Result>, signal: AbortSignal): Prom
 export async function proxy(findAddress: () => Promise<string>, request: ProxyRequest): Promise<Response> {
   const { route, timeout = 10_000, signal: given } = checkFields('proxy', request, FIELDS);
   if (typeof route !== 'string') throw badArgument('route must be a string, such as /health');
+  if (given && !(given instanceof AbortSignal)) throw badArgument('signal must be an AbortSignal');
   given?.throwIfAborted();
   // AbortSignal.any holds its sources weakly, so it could lose an AbortSignal.timeout to the collector.
   const deadline = new AbortController();

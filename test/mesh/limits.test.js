@@ -21,6 +21,9 @@ describe('a mesh, given too much or the wrong thing', () => {
       [() => mesh.join('b', { namespace: 'x/y' }), 'BAD_ARGUMENT', /namespace/],
       [() => mesh.join('b', { restricted: 'no' }), 'BAD_ARGUMENT', /restricted/],
       [() => mesh.join('b', { operations: { x: 1 } }), 'BAD_ARGUMENT', /operations/],
+      [() => mesh.join('b', { operations: new Map([['x', () => 1]]) }), 'BAD_ARGUMENT', /plain object/],
+      [() => mesh.join('b', { restricted: true, operations: { x() {} } }), 'BAD_ARGUMENT', /restricted peer/],
+      [() => a.proxy(query, { route: '/', signal: new AbortController() }), 'BAD_ARGUMENT', /AbortSignal/],
       [() => mesh.join('b', { metadata: [] }), 'BAD_ARGUMENT', /metadata/],
       [() => a.updateMetadata({ x: 'x'.repeat(70_000) }), 'TOO_LARGE', /metadata/],
       [() => a.send({ payload: 1 }), 'BAD_QUERY', /query/],
@@ -78,5 +81,34 @@ describe('a mesh, given too much or the wrong thing', () => {
     await until(() => child.run(() => globalThis.got.length >= 40));
     const got = await child.run(() => globalThis.got);
     assert.deepEqual([got.length, new Set(got).size], [40, 40]);
+  });
+
+  it('still hands over what it kept after removeAllListeners', async () => {
+    const a = (await mesh.join('a')).removeAllListeners();
+    await a.queueSubscribe(queue);
+    await a.send({ query: {}, payload: 'kept' });
+    await a.queue({ queue, payload: 'job' });
+    const got = [];
+    a.on('message', each => got.push(each)).on('queueMessage', each => got.push(each));
+    await a.send({ query: {}, payload: 'later' });
+    assert.deepEqual(payloadsOf(await filled(got, 3)), ['kept', 'job', 'later']);
+  });
+
+  it('refuses a subscription made while closing, which would use up attempts', async () => {
+    const [a, b] = [await mesh.join('a'), await mesh.join('b')];
+    await a.queue({ queue, payload: 1, attempts: 1 });
+    await Promise.all([b.close(), assert.rejects(b.queueSubscribe(queue), { code: 'CLOSED' })]);
+    await a.queueSubscribe(queue);
+    const [job] = await filled(a.jobs, 1);
+    assert.equal(job.attempt, 1);
+  });
+
+  it('refuses a retry that is no boolean, and leaves the job held', async () => {
+    const a = await mesh.join('a');
+    await a.queueSubscribe(queue);
+    await a.queue({ queue, payload: 1 });
+    const [job] = await filled(a.jobs, 1);
+    assert.throws(() => job.nack({ retry: 0 }), { code: 'BAD_ARGUMENT' });
+    assert.equal(await job.ack(), true);
   });
 });

@@ -95,4 +95,15 @@ describe('proxy', () => {
       await assert.rejects(mesh.join('b', { address }), { code: 'BAD_ARGUMENT', message: /address/ });
     }
   });
+
+  it('sends raw bodies as they are, and refuses an object that would be lost', async () => {
+    await serve('a', {});
+    const post = async body => (await (await caller.proxy({}, { route: '/', method: 'POST', body })).json()).body;
+    const bytes = new TextEncoder().encode('a=1');
+    const blob = new Blob([bytes]);
+    for (const body of [bytes, bytes.buffer, blob, blob.stream(), new URLSearchParams({ a: 1 })]) {
+      assert.equal(await post(body), 'a=1');
+    }
+    await assert.rejects(post(new Map([['a', 1]])), { code: 'BAD_VALUE', message: /instance of Map/ });
+  });
 });

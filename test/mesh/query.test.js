@@ -7,6 +7,7 @@ const metadata = {
   zero: 0,
   text: 'pear',
   digits: '5',
+  longId: '1234567890123456789',
   yes: true,
   nothing: null,
   version: '1.10.0',
@@ -35,6 +36,7 @@ const TABLE = [
   ['$ne', '/nothing', [0], [null]],
   ['$ne', '/tags/3', [['y'], 'x'], [['x']]],
   ['$gt', '/n', [4, 4.99, -10], [5, 6, '4', '']],
+  ['$gt', '/longId', ['1234567890123456788', '99'], ['01234567890123456789', '1234567890123456790']],
   ['$gte', '/n', [4, 5], [5.01, '5']],
   ['$lt', '/n', [6, 10], [5, 4, '6']],
   ['$lte', '/n', [5, 6], [4, '5']],
@@ -221,5 +223,16 @@ describe('a query', () => {
       assert.deepEqual([error.code, error.message?.slice(0, start.length)], ['BAD_QUERY', start]);
     }
     assert.equal(await holds(nest(31)), false);
+  });
+});
+
+describe('$avg', () => {
+  const mesh = useMesh(mpmPlace);
+
+  it('finds the mean of values whose sum overflows', async () => {
+    const peers = [];
+    for (const n of [1e308, 1.5e308, 1.7e308]) peers.push(await mesh.join(String(n), { metadata: { n } }));
+    const picks = await Promise.all(range(20).map(() => peers[0].findClients({ selector: { $avg: 'n' } })));
+    assert.deepEqual(new Set(idsOf(picks.flat())), new Set(['1.5e+308']));
   });
 });

@@ -37,12 +37,18 @@ export function match<Each extends Candidate>(plan: Plan, candidates: readonly E
   return { all: candidates.filter(({ member }) => admits(plan, member)), ranking: undefined };
 }
 
+/** Dividing first rounds more, so it is kept for sums that overflow. */
+function meanOf(values: number[]): number {
+  const mean = values.reduce((sum, value) => sum + value, 0) / values.length;
+  return Number.isFinite(mean) ? mean : values.reduce((sum, value) => sum + value / values.length, 0);
+}
+
 /** Those that tie for the best value. Where some have numbers and some versions, the numbers count. */
 export function best<Each extends Candidate>({ all, ranking }: Matches<Each>): Each[] {
   if (!ranking || all.length < 2) return all;
   let values = all.map(({ member }) => ranking.read(member.metadata));
   if (ranking.kind === '$avg') {
-    const mean = (values as number[]).reduce((sum, value) => sum + value, 0) / values.length;
+    const mean = meanOf(values as number[]);
     values = (values as number[]).map(value => Math.abs(value - mean));
   }
   const sign = ranking.kind === '$max' ? -1 : 1;

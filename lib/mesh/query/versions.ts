@@ -19,9 +19,15 @@ function compareText(a: string, b: string): number {
   return a < b ? -1 : a > b ? 1 : 0;
 }
 
+/** Exact at any length: an id of 19 digits does not fit a number. */
+function compareDigits(a: string, b: string): number {
+  const width = Math.max(a.length, b.length);
+  return compareText(a.padStart(width, '0'), b.padStart(width, '0'));
+}
+
 function compareIdentifiers(a: string, b: string): number {
   if (a === b) return 0;
-  if (DIGITS.test(a)) return DIGITS.test(b) ? Number(a) - Number(b) : -1;
+  if (DIGITS.test(a)) return DIGITS.test(b) ? compareDigits(a, b) : -1;
   return DIGITS.test(b) ? 1 : compareText(a, b);
 }
 

@@ -1,6 +1,6 @@
 import { ClusterError, codeOf } from '../../errors.js';
 import type { Feed } from '../../state/engine/feeds.js';
-import type { Session } from '../../state/engine/session.js';
+import { closed, type Session } from '../../state/engine/session.js';
 import { badArgument, checkFields, checkName, checkNonce, checkWhole, jsonText, MAX_DELAY } from '../checks.js';
 import type { Inbox } from '../inbox.js';
 import type { Profile } from '../member.js';
@@ -68,6 +68,8 @@ export class QueueClient {
       checkWhole('prefetch', prefetch, 1, 10_000),
       checkWhole('ackDeadline', ackDeadline, 1, MAX_DELAY),
     ];
+    // The session outlasts `close` by a turn. Jobs taken in that turn would fail unseen when the peer leaves.
+    if (this.#isClosed) throw closed();
     const { ready } = (this.#feed ??= this.#listen());
     await Promise.all([ready, this.#write(command).then(() => this.#subscriptions.set(queue, command))]);
   }

@@ -1,4 +1,4 @@
-import { checkFields, checkWhole, MAX_DELAY } from '../checks.js';
+import { badArgument, checkFields, checkWhole, MAX_DELAY } from '../checks.js';
 import type { QueueMessage, Sender } from '../types.js';
 import type { Delivery, Verdict } from './commands.js';
 
@@ -35,9 +35,10 @@ export class DeliveredJob implements QueueMessage {
     const {
       reason = 'its consumer refused it',
       delay,
-      retry,
+      retry = true,
     } = checkFields('nack', options, ['reason', 'delay', 'retry']);
-    const wait = retry === false ? false : delay === undefined ? null : checkWhole('delay', delay, 0, MAX_DELAY);
+    if (typeof retry !== 'boolean') throw badArgument('retry must be true or false');
+    const wait = !retry ? false : delay === undefined ? null : checkWhole('delay', delay, 0, MAX_DELAY);
     return this.#judge([
       'nack',
       this.#fullName,
