@@ -36,6 +36,8 @@ export interface Access {
   writable: readonly string[];
 }
 
+const FIELDS = ['user', 'kind', 'id', 'permission', 'eventFilter', 'tree'];
+
 function bad(message: string): ClusterError {
   return new ClusterError('BAD_ARGUMENT', `authorize returned a bad grant: ${message}`);
 }
@@ -49,6 +51,8 @@ function checkRoots(roots: unknown = []): string[] {
 /** Whatever is missing or misspelt allows nothing. */
 export function checkGrant(grant: Grant): Access {
   const { user, tree } = grant;
+  const unknown = Object.keys(grant).find(field => !FIELDS.includes(field));
+  if (unknown !== undefined) throw bad(`${unknown} is not one of ${FIELDS.join(', ')}`);
   if (user !== undefined && typeof user !== 'string') throw bad('user must be a string');
   if (tree !== undefined && !(tree?.read ?? tree?.write)) throw bad('tree needs read or write, each a list of keys');
   const writable = checkRoots(tree?.write);

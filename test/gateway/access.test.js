@@ -98,6 +98,7 @@ describe('access to the gateway', () => {
     ['true', () => true, 1011],
     ['no permission', () => ({ kind: 'boards', id: 'a' }), 1011],
     ['a misspelt permission', () => ({ ...DOCUMENT, permission: { validatewrite() {} } }), 1011],
+    ['a misspelt filter', () => ({ ...DOCUMENT, eventfilter: () => false }), 1011],
     ['a permission for the tree', () => ({ ...DOCUMENT, tree: 'write' }), 1011],
     ['a key where a list belongs', () => ({ tree: { read: 'cfg' } }), 1011],
     ['a key with an empty segment', () => ({ tree: { read: ['users/'] } }), 1011],
