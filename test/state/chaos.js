@@ -43,7 +43,7 @@ async function chaos({
   workers: size = 4,
   urlOf = () => url,
   optionsOf = () => ({}),
-  progress = () => {},
+  progress = async () => {},
 }) {
   const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
   const open = () => openStore(url, { documents: { boards }, ...optionsOf(0) });

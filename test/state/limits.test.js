@@ -71,6 +71,20 @@ describe('the limits of a store', () => {
     assert.deepEqual(await Promise.all(calls).finally(() => outbox.close(new Error())), ['write', 'snapshot']);
   });
 
+  describe('with a peer that owns more than one message can hold', () => {
+    const place = usePlace();
+
+    it('let it come back after a failover', async () => {
+      const first = await place.open();
+      const { tree } = await place.open({ cluster: { isLeader: false } });
+      await place.open({ grace: 30_000 });
+      for (const key of 'abcdefg') await tree.set(`this/${key}`, TEN_MIB);
+      await first.close();
+      await tree.set('k', 1);
+      assert.equal((await tree.get('this/a')).length, TEN_MIB.length);
+    });
+  });
+
   describe('with a paused leader', () => {
     const place = usePlace();
 

@@ -5,6 +5,7 @@ const fc = require('fast-check');
 const { OptimisticDocument } = require('../../dist/state/documents/optimistic');
 const { applyPatch, diff } = require('../../dist/state/documents/patch');
 const { deepFreeze } = require('../../dist/state/json');
+const { TreeMachine } = require('../../dist/state/tree/machine');
 const { Writers } = require('../../dist/state/writers');
 const { reducer } = require('./support');
 
@@ -99,6 +100,20 @@ describe('the optimistic replica', () => {
     assert.deepEqual(document.state, { n: 6 });
   });
 
+  it("rebases many pending changes once for a burst of others' changes, and loses no event", async () => {
+    let updates = 0;
+    const heard = [];
+    const document = new OptimisticDocument({ update: (n, add) => (updates++, n + add) }, 0, {
+      send() {},
+      changed: events => heard.push([document.state, events]),
+    });
+    for (let count = 0; count < 100; count++) void document.dispatch(1);
+    const events = Array.from({ length: 50 }, (_, n) => ['other', n]);
+    events.forEach((event, n) => document.confirm(1000 + n, [event]));
+    await Promise.resolve();
+    assert.deepEqual([updates, heard.slice(100)], [200, [[1149, events]]]);
+  });
+
   it('bundles for a browser, as does the replica of the tree', async () => {
     const entryPoints = ['documents/optimistic.js', 'tree/replica.js'].map(file =>
       path.join(__dirname, '../../dist/state', file),
@@ -111,5 +126,21 @@ describe('the optimistic replica', () => {
       outdir: 'unused',
     });
     assert.deepEqual(errors, []);
+  });
+});
+
+describe('the removal of a subtree', () => {
+  it('reaches just the listeners below it that had something', () => {
+    const machine = new TreeMachine({});
+    const heard = [];
+    machine.load(['a/b/c', 1]);
+    for (const root of ['a/b', 'a/b/c', 'a/none', 'ab']) {
+      machine.watch([root, true], {}, text => heard.push(...JSON.parse(text)));
+    }
+    machine.apply(['removeTree', 'a']);
+    assert.deepEqual(
+      heard,
+      ['a/b', 'a/b/c'].map(key => ({ type: 'removeTree', key })),
+    );
   });
 });

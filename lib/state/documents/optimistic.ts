@@ -20,6 +20,8 @@ export interface OptimisticUser<Spec> {
 }
 
 const NO_EVENTS: readonly DocumentEvent[] = Object.freeze([]);
+/** With more pending than this, a burst of other people's changes is told of once. */
+const CHEAP_REBASE = 32;
 
 /** A document as one writer sees it: the confirmed state, with its own unconfirmed changes applied on top. */
 export class OptimisticDocument<State, Spec> {
@@ -29,7 +31,8 @@ export class OptimisticDocument<State, Spec> {
   #confirmed: State;
   /** Worked out when it is asked for, so that a burst of other people's changes costs one rebase. */
   #visible: { state: State } | undefined;
-  #isRollingBack = false;
+  /** The events of the changes that the user is yet to be told of, if there are such changes. */
+  #untold: DocumentEvent[] | undefined;
   #seq = 0;
   /** The confirmed state has all that it will ever have of this writer's changes up to here. */
   #included = 0;
@@ -63,7 +66,7 @@ export class OptimisticDocument<State, Spec> {
       const change = { seq: ++this.#seq, spec, events, resolve, reject };
       this.#pending.set(change.seq, change);
       this.#user.send(change);
-      this.#user.changed(events);
+      this.#tell(events);
     });
   }
 
@@ -79,7 +82,10 @@ export class OptimisticDocument<State, Spec> {
     this.#confirmed = deepFreeze(state);
     this.#included = ownSeq ?? this.#included;
     if (!wasForeseen || ownSeq === this.#seq) this.#visible = undefined;
-    if (!wasForeseen) this.#user.changed(ownSeq === undefined ? events : NO_EVENTS);
+    if (wasForeseen) return;
+    const news = ownSeq === undefined ? events : NO_EVENTS;
+    if (this.#pending.size > CHEAP_REBASE) this.#tellSoon(news);
+    else this.#tell(news);
   }
 
   /** Takes the authority's answer. For a success, call `confirm` or `reset` first. */
@@ -96,15 +102,22 @@ export class OptimisticDocument<State, Spec> {
     for (const seq of this.#pending.keys()) this.settle(seq, error);
   }
 
-  /** Showing the state applies all that is pending again, so changes that fail together are told of once. */
   #rollBack(): void {
     this.#visible = undefined;
-    if (this.#isRollingBack) return;
-    this.#isRollingBack = true;
-    queueMicrotask(() => {
-      this.#isRollingBack = false;
-      this.#user.changed(NO_EVENTS);
-    });
+    this.#tellSoon(NO_EVENTS);
+  }
+
+  #tell(events: readonly DocumentEvent[]): void {
+    const earlier = this.#untold;
+    this.#untold = undefined;
+    this.#user.changed(earlier ? [...earlier, ...events] : events);
+  }
+
+  /** Showing the state applies all that is pending again, so changes that come or fail together are told of once. */
+  #tellSoon(events: readonly DocumentEvent[]): void {
+    if (!this.#untold) queueMicrotask(() => this.#untold && this.#tell(NO_EVENTS));
+    this.#untold ??= [];
+    for (const event of events) this.#untold.push(event);
   }
 
   #rebase(): State {

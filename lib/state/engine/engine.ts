@@ -75,19 +75,21 @@ export class Engine {
     if (this.peers.get(id)) this.remove(id, this.host);
   }
 
+  /** Resolves to whether the peer was registered already. */
   async attach(
     self: Omit<Peer, 'host'>,
     restorations: Restoration[],
     returning: boolean,
     witness?: string,
-  ): Promise<void> {
+  ): Promise<boolean> {
     if (witness && !this.#failure) await this.link?.verify(witness);
     const attachment = this.#roster.attachments.get(self.id);
     if (this.#failure) throw this.#failure;
     if (!attachment) throw notAttached();
     attachment.reset();
     if (returning && this.#storage?.volatile && !this.peers.get(self.id) && !this.#hasRecovered) this.#recover();
-    if (this.peers.get(self.id)?.host !== this.host) {
+    const known = this.peers.get(self.id);
+    if (known?.host !== this.host) {
       if (this.peers.named(self.name)) this.#roster.sweep(SWEEP_INTERVAL);
       await this.#join(attachment, ['join', { ...self, host: this.host }, restorations]);
     }
@@ -95,6 +97,7 @@ export class Engine {
     if (this.#witness) attachment.tell('witness', this.#witness);
     attachment.tell('reachable', this.#reachable);
     this.#roster.release(self.id);
+    return known !== undefined;
   }
 
   async write(id: string, writer: string, seq: number, text: string): Promise<string> {

@@ -241,7 +241,14 @@ export class Session extends EventEmitter<SessionEvents> {
     try {
       const self = { id: this.id, name: this.name, pid: process.pid, place: placeOfProcess(), data: this.#data };
       const restorations = this.restorers.flatMap(restorer => restorer());
-      await this.#client.attach(self, restorations, this.#phase === 'open', this.#witness);
+      const attach = (commands: Restoration[]): Promise<boolean> =>
+        this.#client.attach(self, commands, this.#phase === 'open', this.#witness);
+      await attach(restorations).catch(async (cause: unknown) => {
+        // They are needed only if this peer was removed, so their size must not keep it out.
+        if (codeOf(cause) !== 'MESSAGE_TOO_LARGE' || !isCurrent()) throw cause;
+        if (await attach([])) return;
+        this.#report(new ClusterError('TOO_LARGE', 'this peer was removed, and owns too much to put back', { cause }));
+      });
     } catch (error) {
       if (isCurrent()) this.#attachFailed(error, isCurrent);
       return;

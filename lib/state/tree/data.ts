@@ -19,9 +19,14 @@ export class TreeData {
   /** `root` and the keys below it that have values, in no particular order. */
   keys(root: string): string[] {
     if (root === '') return [...this.values.keys()];
+    return this.paths(root).filter(key => this.values.has(key));
+  }
+
+  /** `root`, which is not '', then the keys below it that hold something or lead to it. */
+  paths(root: string): string[] {
     const keys = [root];
     for (const key of keys) for (const child of this.#children.get(key) ?? []) keys.push(child);
-    return keys.filter(key => this.values.has(key));
+    return keys;
   }
 
   entries(root: string): TreeEntry[] {

@@ -149,7 +149,7 @@ export class TreeMachine implements Machine {
     if (!change) return;
     this.#sizes.admit(change, undo);
     this.#watchers.gather(change, except);
-    if (change.type === 'removeTree') this.#watchers.gatherBelow(change.key, root => this.#data.has(root), except);
+    if (change.type === 'removeTree') this.#watchers.gatherBelow(change.key, this.#data, except);
     this.#data.apply(change, undo);
   }
 

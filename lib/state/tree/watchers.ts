@@ -1,4 +1,5 @@
-import { covers, isVisible, parentOf } from './keys.js';
+import type { TreeData } from './data.js';
+import { isVisible, parentOf } from './keys.js';
 import type { TreeChange, TreeEntry } from './operations.js';
 
 /** A change on its way to a listener. A plain set, the commonest, is a pair, which is quicker to write and to read. */
@@ -44,9 +45,11 @@ export class Watchers {
   }
 
   /** Tells those who listen below a subtree that is about to go. */
-  gatherBelow(key: string, exists: (root: string) => boolean, except?: string): void {
-    for (const [root, watchers] of this.#byRoot) {
-      if (root === key || !covers(key, root) || !exists(root)) continue;
+  gatherBelow(key: string, data: TreeData, except?: string): void {
+    if (this.#byRoot.size === 0) return;
+    for (const root of data.paths(key)) {
+      const watchers = this.#byRoot.get(root);
+      if (!watchers || root === key) continue;
       this.#give(watchers, root, JSON.stringify({ type: 'removeTree', key: root } satisfies TreeChange), except);
     }
   }
