@@ -16,12 +16,8 @@ describe('three hosts', function () {
     );
   });
 
-  it('keep every confirmed change exactly once, while leaders and Redis are killed and a link breaks', async () => {
-    const { treeChanges, documentChanges } = await chaos('state', brief);
-    assert.ok(treeChanges > 50 && documentChanges > 50);
-  });
-
-  it('lose no confirmed job, under the same faults', async () => {
-    assert.ok((await chaos('mesh', brief)).confirmed > 50);
+  it('keep every confirmed change and job exactly once, while leaders and Redis are killed and a link breaks', async () => {
+    const [state, mesh] = await Promise.all([chaos('state', brief), chaos('mesh', brief)]);
+    assert.ok(state.treeChanges > 50 && state.documentChanges > 50 && mesh.confirmed > 50);
   });
 });

@@ -87,6 +87,31 @@ describe('a Redis that loses data', () => {
     });
   }
 
+  for (const isBehind of [false, true]) {
+    it(`is ${isBehind ? '' : 'not '}reported when a replica ${isBehind ? 'that was behind' : 'that has everything'} is promoted`, async () => {
+      const primary = await world.redis(['--repl-diskless-sync-delay', '0']);
+      const replica = await world.redis(['--replicaof', '127.0.0.1', `${primary.port}`]);
+      const proxy = await world.proxy(primary);
+      const store = await world.open(proxy.url, { timeout: 2000 });
+      await store.tree.set('key', 1);
+      await until(
+        async () => (await ask(replica, 'HGET', META, 'head')) === (await ask(primary, 'HGET', META, 'head')),
+      );
+      if (isBehind) {
+        await ask(replica, 'REPLICAOF', 'NO', 'ONE');
+        await store.tree.set('key', 2);
+      }
+      proxy.target = replica.port;
+      proxy.reset();
+      if (isBehind) return assert.match((await reported(store)).message, /its log ends at entry/);
+      await until(async () => /errorstat_READONLY/.test(await ask(replica, 'INFO', 'errorstats')));
+      assert.ok(store.stale);
+      await ask(replica, 'REPLICAOF', 'NO', 'ONE');
+      await store.tree.splice('list', -1, 0, 1);
+      assert.deepEqual([await store.tree.get('key'), store.errors], [1, []]);
+    });
+  }
+
   it('is noticed when it has evicted the log', async () => {
     const server = await world.redis();
     const store = await world.open(server.url);
