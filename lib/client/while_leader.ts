@@ -94,13 +94,13 @@ function underLease(
   return build(Lessee, { ...options, name, identity, ...(singleMode && { isLeader: undefined }) }).create(terms, begin);
 }
 
+/** Runs `task` in one process of all the hosts that name the Redis at `url`. */
+export function whileLeader(name: string, task: LeasedTask, options: LeaseOptions): ClientBase;
 /**
  * Runs `task` in exactly one process of the group. At a handover its signal fires, and the next process starts only
  * when it has returned. If it throws, that is an `error` event and it is started again after a backoff.
  */
 export function whileLeader(name: string, task: Task, options?: Partial<LeaseOptions>): ClientBase;
-/** With `url`, it runs in one process of all the hosts that name that Redis. */
-export function whileLeader(name: string, task: LeasedTask, options: LeaseOptions): ClientBase;
 export function whileLeader(name: string, task: Task | LeasedTask, given?: Partial<LeaseOptions>): ClientBase {
   const { url, lease: length, ...options } = given ?? {};
   if (typeof task !== 'function') throw new ClusterError('BAD_ARGUMENT', 'whileLeader() takes a name and a function');
