@@ -36,7 +36,8 @@ const RELEASE_TIMEOUT = 500;
 const ACQUIRE = script(`${NOW}
 local lease, fence = unpack(KEYS)
 local info = redis.pcall('INFO', 'server')
-local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or 'unknown'
+local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)')
+if not server then return redis.error_reply('NOPERM a lease needs INFO, to tell when the server has restarted') end
 if redis.call('HGET', fence, 'server') ~= server then
   redis.call('HSET', fence, 'format', 1, 'server', server)
   redis.call('SET', lease, 'nobody', 'NX')

@@ -111,6 +111,13 @@ describe('whileLeader with a url', () => {
     assert.equal(tokens[0], tokens[1]);
   });
 
+  it('runs nothing for a user without INFO, to whom a restart could give a second holder', async () => {
+    const { url } = await world.redis(['--user', 'app', 'on', '>word', '~*', '+@all', '-@dangerous']);
+    const [error] = await once(start('a', url.replace('//', '//app:word@')), 'error');
+    assert.match(error.message, /a lease needs INFO/);
+    assert.deepEqual([error.code, runs], ['REDIS_REFUSED', []]);
+  });
+
   it('reports a wrong password once, runs nothing, and refuses bad options', async () => {
     const { url } = await world.redis(['--requirepass', 'right']);
     const job = start('a', url.replace('//', '//:wrong@'));
