@@ -53,6 +53,11 @@ export class Dialer<Line> {
     }
   }
 
+  /** Breaks the line, so that another is made. */
+  drop(reason: Error): void {
+    this.#life.abort(reason);
+  }
+
   /** Closes the line. All work, present and future, rejects with `reason`. */
   end(reason: Error): void {
     this.#ending.abort(reason);

@@ -49,6 +49,37 @@ describe('reaching Redis', () => {
     );
   });
 
+  for (const command of ['xread', 'zadd']) {
+    it(`reports once that ${command} has been forbidden, and carries on when it is allowed again`, async () => {
+      const server = await world.redis(['--user', 'app', 'on', '>word', '~*', '&*', '+@all']);
+      const store = await world.open(`redis://app:word@127.0.0.1:${server.port}`);
+      const other = await world.open(server.url);
+      await ask(server, 'ACL', 'SETUSER', 'app', `-${command}`);
+      await other.tree.set('key', 1);
+      await until(() => store.errors.length > 0 && store.stale);
+      await until(async () => (await ask(server, 'ACL', 'LOG')).reduce((sum, [, count]) => sum + count, 0) > 2);
+      await ask(server, 'ACL', 'SETUSER', 'app', `+${command}`);
+      await store.tree.set('key', 2);
+      assert.deepEqual([await other.tree.get('key'), store.errors.map(({ code }) => code)], [2, ['REDIS_REFUSED']]);
+    });
+  }
+
+  it('refuses a user that may not publish, whose messages would all be lost', async () => {
+    const server = await world.redis(['--user', 'app', 'on', '>word', '~*', '&*', '+@all', '-spublish']);
+    await assert.rejects(world.open(`redis://app:word@127.0.0.1:${server.port}`), {
+      code: 'REDIS_REFUSED',
+      message: /spublish/,
+    });
+  });
+
+  it('shows no part of a long password that a server without HELLO echoes', async () => {
+    const server = await world.redis(['--rename-command', 'HELLO', '']);
+    const url = server.url.replace('//', `//:${'hush'.repeat(300)}@`);
+    const error = await world.open(url).then(assert.fail, reason => reason);
+    assert.doesNotMatch(inspect(error, { depth: 9 }), /hush/);
+    assert.match(error.message, /unknown command 'HELLO'/);
+  });
+
   it('speaks TLS with a client certificate, and refuses a server that it cannot verify', async () => {
     const { ca, server, client, stranger } = certificates();
     const port = await freePort();

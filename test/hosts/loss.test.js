@@ -117,6 +117,9 @@ describe('a Redis that loses data', () => {
     const store = await world.open(server.url);
     await ask(server, 'DEL', 'baton:{baton/state}:log');
     await assert.rejects(store.tree.set('key', 1), { ...LOST, message: /log is gone/ });
+    // There is nothing to carry on with, so the error must not offer that.
+    await ask(server, 'HDEL', META, 'lost');
+    await assert.rejects(world.open(server.url), { ...LOST, message: /log is gone.*under a new prefix$/ });
   });
 
   it('is not taken for a new store with create=false, even if no process has survived', async () => {

@@ -56,15 +56,16 @@ class RedisStorage implements Storage {
 
   async read(after: number): Promise<string[] | 'trimmed'> {
     this.#applied = after;
-    try {
-      for (;;) {
+    for (;;) {
+      try {
         const entries = await this.link.dialer.use(({ reader }) => this.#readOnce(reader, after));
         if (entries) return entries;
+      } catch (error) {
+        if (codeOf(error) === 'CLOSED') return [];
+        if (!this.link.dialer.hasEnded && this.link.dropIfRefused(error)) continue;
+        this.link.end(error as Error);
+        throw error;
       }
-    } catch (error) {
-      if (codeOf(error) === 'CLOSED') return [];
-      this.link.end(error as Error);
-      throw error;
     }
   }
 

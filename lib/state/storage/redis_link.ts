@@ -128,6 +128,13 @@ export class RedisLink implements HostLink {
     this.#user.reachable(false, reason);
   }
 
+  /** No caller hears of a refusal in the background. Breaking the line reports it, and retries until it is lifted. */
+  dropIfRefused(error: unknown): boolean {
+    if (codeOf(error) !== 'REDIS_REFUSED') return false;
+    this.dialer.drop(error as Error);
+    return true;
+  }
+
   end(reason: Error): void {
     clearInterval(this.#beater);
     this.dialer.end(reason);
@@ -156,7 +163,9 @@ export class RedisLink implements HostLink {
         throw new ClusterError('STORE_FULL', `${labelOf(this.#address)} has reached its maxmemory`, { cause });
       });
     if (typeof reply !== 'string') return reply;
-    const choice = `import a backup under a new prefix, or accept the loss with HDEL ${this.keys.meta} lost`;
+    // Without its log or its snapshot, a store has nothing to carry on with.
+    const accept = reply.startsWith('the key ') ? '' : `, or accept the loss with HDEL ${this.keys.meta} lost`;
+    const choice = `import a backup under a new prefix${accept}`;
     throw new ClusterError(
       'STORE_LOST',
       `${labelOf(this.#address)} has lost data: ${reply}. Stop its users, then ${choice}`,
@@ -167,7 +176,12 @@ export class RedisLink implements HostLink {
     const [commands, reader] = await Promise.all([dial(PATIENCE), dial(READER_PATIENCE)]);
     if (!this.stamp) await this.#identify(commands);
     await this.run(reader, VERIFY);
-    await this.#relay.listen(commands);
+    // A line is good only if the commands that run in the background are allowed on it.
+    await Promise.all([
+      reader.send(['XREAD', 'STREAMS', this.keys.log, '$']),
+      this.#relay.isListening(commands, this.#user.host),
+      this.#relay.listen(commands),
+    ]);
     if (this.#beater) this.#leases.reconnected();
     await this.#leases.beat(commands);
     if (this.#staleUntil !== undefined) this.#staleUntil = this.head;
@@ -188,8 +202,8 @@ export class RedisLink implements HostLink {
   #beat(): void {
     this.#tell();
     const { line } = this.dialer;
-    // A failure that matters breaks the line, or ends the link.
-    if (line) this.#leases.beat(line.commands).catch(() => {});
+    // Any other failure that matters has broken the line, or ended the link.
+    if (line) this.#leases.beat(line.commands).catch(error => this.dropIfRefused(error));
   }
 
   #see(position: number, mark: string): void {
