@@ -2,7 +2,7 @@ import { createReadStream, existsSync } from 'node:fs';
 import { rename, rm, stat, writeFile } from 'node:fs/promises';
 import { addAbortSignal } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { ClusterError } from '../errors.js';
+import { ClusterError, messageOf } from '../errors.js';
 import { machines as mesh } from '../mesh/join.js';
 import { checkCopyIn, copyIn, copyOut, type CopyOptions } from '../state/copy.js';
 import type { Machines } from '../state/engine/machine.js';
@@ -12,6 +12,12 @@ import { type Command, complain, Exit, type Flags, UsageError } from './command.
 
 const SPACES = new Map<string, Machines>(Object.entries({ state, mesh }));
 const QUIET = { quiet: { type: 'boolean', short: 'q' } } as const;
+const STORE_URL = /^(file|rediss?):/i;
+
+/** An error about a file quotes its name, and a URL may hold a password. */
+function checkIsFile(file: string): void {
+  if (STORE_URL.test(file)) throw new UsageError('to copy a store, run: baton export FROM | baton import TO');
+}
 
 function sizeText(size: number): string {
   return size < 2 ** 20 ? `${Math.ceil(size / 1024)} KiB` : `${(size / 2 ** 20).toFixed(1)} MiB`;
@@ -87,12 +93,26 @@ async function importFrom(url: string, file: string, progress: Progress, signal:
   const total = file === '-' ? 0 : (await stat(file)).size;
   const input = addAbortSignal(signal, file === '-' ? process.stdin : createReadStream(file)).setEncoding('utf8');
   const archive = await readArchive(progress.meter('Reading', input, total));
+  const stored: string[] = [];
   for (const [space, chunks] of archive) {
     const machines = SPACES.get(space);
     if (!machines) throw new ClusterError('STORE_FORMAT', `the export holds "${space}", which this release lacks`);
-    await checkCopyIn(url, space, machines, chunks, progress.copying(`Checking ${space}`, signal));
+    const isDue = await checkCopyIn(url, space, machines, chunks, progress.copying(`Checking ${space}`, signal));
+    if (!isDue) stored.push(space);
   }
-  for (const [space, chunks] of archive) await copyIn(url, space, chunks, progress.copying(`Storing ${space}`, signal));
+  for (const [space, chunks] of archive) {
+    if (stored.includes(space)) continue;
+    await copyIn(url, space, chunks, progress.copying(`Storing ${space}`, signal)).catch((cause: unknown) => {
+      if (stored.length === 0) throw cause;
+      const problem = `imported ${stored.join(' and ')}, but not ${space}: ${messageOf(cause)}`;
+      throw new ClusterError(
+        'IMPORT_UNFINISHED',
+        `${problem}. Leave the target unused, and run the same command again`,
+        { cause },
+      );
+    });
+    stored.push(space);
+  }
   return archive;
 }
 
@@ -107,8 +127,7 @@ standard output. The store may be in use. The exit code is 3 if there is none.
     flags: { ...QUIET, force: { type: 'boolean', short: 'f' } },
     arity: [1, 2],
     async run([url, file = '-'], flags, signal) {
-      if (/^(file:|rediss?:)/i.test(file))
-        throw new UsageError('to copy a store, run: baton export FROM | baton import TO');
+      checkIsFile(file);
       if (file !== '-' && existsSync(file)) {
         if (!(await stat(file)).isFile()) throw new UsageError(`${file} is not a plain file`);
         if (!flags.force) return complain(Exit.failed, `${file} exists; --force replaces it`);
@@ -121,13 +140,14 @@ standard output. The store may be in use. The exit code is 3 if there is none.
     usage: 'URL [FILE]',
     help: `Makes a new store at a file: or redis:// URL from an export in FILE, or on
 standard input. It never changes a store that exists.
+If it is interrupted, run it again.
 
   -q, --quiet      Show no progress`,
     flags: QUIET,
     arity: [1, 2],
     async run([url, file = '-'], flags, signal) {
-      if (!/^(file:|rediss?:)/i.test(url!))
-        throw new UsageError('the URL comes first, and starts with file: or redis://');
+      if (!STORE_URL.test(url!)) throw new UsageError('the URL comes first, and starts with file: or redis://');
+      checkIsFile(file);
       if (file === '-' && process.stdin.isTTY) throw new UsageError('name a FILE, or pipe an export in');
       const progress = new Progress(flags);
       return progress.during(() => importFrom(url!, file, progress, signal), 'Imported');

@@ -84,7 +84,12 @@ async function replay(storage: Storage, machines: Machines): Promise<State> {
   const past: Storage = {
     snapshot: () => storage.snapshot(),
     head: () => storage.head(),
-    read: after => (result ? never : storage.read(after)),
+    async read(after) {
+      const entries = await (result ? never : storage.read(after));
+      // A storage that has been closed gives none, at once and for ever.
+      if (entries.length === 0) throw new ClusterError('CLOSED', 'the store was closed while it was being read');
+      return entries;
+    },
     append: () => never,
     compact: () => never,
     close: async () => {},
@@ -124,18 +129,32 @@ function notEmpty(space: string): ClusterError {
   );
 }
 
-/** Throws unless these chunks can be loaded, and nothing has ever been stored at the URL. */
+async function hasSnapshot(chunks: string[], storage: Storage): Promise<boolean> {
+  let count = 0;
+  for await (const chunk of (await storage.snapshot()).chunks) if (chunk !== chunks[count++]) return false;
+  return count === chunks.length;
+}
+
+/**
+ * Throws unless these chunks can be loaded, and nothing else has ever been stored at the URL. Resolves to whether
+ * they still have to be copied in, which they do not if an earlier import got that far.
+ */
 export async function checkCopyIn(
   url: string,
   space: string,
   machines: Machines,
   chunks: string[],
   options: CopyOptions,
-): Promise<void> {
+): Promise<boolean> {
   const state = idleState(machines);
   for (const chunk of chunks) state.load(chunk);
-  if (await withStorage(url, space, false, options, storage => storage.head()).catch(unlessAbsent))
+  const isDone = await withStorage(url, space, false, options, async storage => {
+    const head = await storage.head();
+    if (head === 0) return false;
+    if (head === 1 && (await hasSnapshot(chunks, storage))) return true;
     throw notEmpty(space);
+  }).catch(unlessAbsent);
+  return !isDone;
 }
 
 /** Makes a store of the chunks in one step, and reads it back. */
@@ -143,9 +162,7 @@ export function copyIn(url: string, space: string, chunks: string[], options: Co
   return withStorage(url, space, true, options, async storage => {
     if ((await storage.head()) > 0) throw notEmpty(space);
     await storage.compact(1, chunks);
-    let count = 0;
-    for await (const chunk of (await storage.snapshot()).chunks) if (chunk !== chunks[count++]) throw notEmpty(space);
-    if (count === chunks.length) return;
+    if (await hasSnapshot(chunks, storage)) return;
     throw new ClusterError(
       'STORE_EXISTS',
       `another process has begun the ${space} store, or an import of it ended less than 30 s ago`,

@@ -19,6 +19,7 @@ async function startProxy(target) {
   }
   const server = net.createServer({ noDelay: true }, near => {
     const far = net.connect({ port: proxy.target, host: '127.0.0.1', noDelay: true });
+    near.on('data', bytes => proxy.resetAt?.test(bytes) && proxy.reset());
     carry(near, far, 'up');
     carry(far, near, 'down');
   });
@@ -27,6 +28,8 @@ async function startProxy(target) {
     port,
     target,
     url: `redis://127.0.0.1:${port}`,
+    /** A pattern. A command that matches it resets every connection. */
+    resetAt: undefined,
     /** Nothing passes, and neither side is told. */
     cut: () => void (passing = { up: false, down: false }),
     /** Commands still run, but their replies are lost. */

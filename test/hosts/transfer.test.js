@@ -6,14 +6,14 @@ const path = require('node:path');
 const { joinMesh } = require('cluster-baton/mesh');
 const { filePlace } = require('../state/support');
 const { until } = require('../support/until');
-const { useRedis, useWorld } = require('./support');
+const { ask, useRedis, useWorld } = require('./support');
 
 const MAIN = path.join(__dirname, '../../dist/cli/main.js');
 
 function baton(args, input = '') {
   return new Promise(resolve => {
-    const done = (error, stdout, stderr) => resolve({ code: error?.code ?? 0, stdout, stderr });
-    execFile(process.execPath, [MAIN, ...args], { maxBuffer: 2 ** 28 }, done)
+    const done = (error, stdout, stderr) => resolve({ code: error?.signal ?? error?.code ?? 0, stdout, stderr });
+    execFile(process.execPath, [MAIN, ...args], { maxBuffer: 2 ** 28, timeout: 8000, killSignal: 'SIGKILL' }, done)
       .stdin.on('error', () => {})
       .end(input);
   });
@@ -91,6 +91,56 @@ describe('baton export and import', () => {
       assert.deepEqual(values, Array(3).fill(values[0]));
     });
   }
+
+  it('fail and exit when the connection drops in the middle of the log', async () => {
+    const { url } = redis.newPlace();
+    await (await open(url)).tree.set('key', 1);
+    const proxy = await world.proxy(redis);
+    proxy.resetAt = /XREAD[^]*\n1-0\r/;
+    const { code, stdout, stderr } = await baton(['export', '-q', url.replace(redis.url, proxy.url)]);
+    assert.deepEqual([code, stdout], [1, '']);
+    assert.match(stderr, /cannot reach Redis/);
+  });
+
+  it('leave nothing that passes for an empty store when an import fails', async () => {
+    const { url } = redis.newPlace();
+    await (await open(url)).tree.set('key', 1);
+    const full = await world.redis(['--maxmemory', '1']);
+    assert.match((await baton(['import', full.url], (await baton(['export', url])).stdout)).stderr, /maxmemory/);
+    await ask(full, 'CONFIG', 'SET', 'maxmemory', '0');
+    await assert.rejects(open(`${full.url}?create=false`), { code: 'NO_STORE' });
+    assert.equal((await baton(['export', full.url])).code, 3);
+  });
+
+  it('say that an import stopped between the state and the queues, and finish it when run again', async () => {
+    const { url, options } = redis.newPlace();
+    await (await open(url)).tree.set('key', 1);
+    await world.keep(await joinMesh(url, { application: 'app', ...options })).queue({ queue: 'jobs', payload: 7 });
+    const { stdout } = await baton(['export', url]);
+    const proxy = await world.proxy(await world.redis());
+    proxy.resetAt = /baton\/mesh[^]*\nimport\r/;
+    const first = await baton(['import', '-q', proxy.url], stdout);
+    assert.match(first.stderr, /imported state, but not mesh.*run the same command again/);
+    assert.equal(first.code, 1);
+
+    proxy.resetAt = undefined;
+    await ask({ port: proxy.target }, 'DEL', 'baton:{baton/mesh}:upload');
+    assert.match((await baton(['import', proxy.url], stdout)).stderr, /Imported state and mesh/);
+    assert.equal(await (await open(proxy.url)).tree.get('key'), 1);
+    const copy = world.keep(await joinMesh(proxy.url, { application: 'app', ...options }));
+    const [[job]] = await Promise.all([once(copy, 'queueMessage'), copy.queueSubscribe('jobs')]);
+    assert.equal(job.payload, 7);
+    assert.match((await baton(['import', proxy.url], stdout)).stderr, /already has a state store/);
+  });
+
+  it('refuse a URL in the place of a file without showing its password', async () => {
+    for (const verb of ['import', 'export']) {
+      const { code, stderr } = await baton([verb, `file:${folder}`, redis.url.replace('//', '//:hush@')]);
+      assert.doesNotMatch(stderr, /hush/);
+      assert.match(stderr, /baton export FROM \| baton import TO/);
+      assert.equal(code, 2);
+    }
+  });
 
   it('refuse a damaged export and a store or file that exists, and make no store by mistake', async () => {
     const { url } = redis.newPlace();

@@ -21,7 +21,10 @@ const UPLOAD_TIMEOUT = 30_000;
 
 const KEY_NAMES = `local ${KEYS.join(', ')} = unpack(KEYS)`;
 
-/** Takes whether to make a missing store, and a random word. Gives its format and id. */
+/**
+ * Takes whether to make a missing store, and a random word. Gives its format and id. A store with no entry yet counts
+ * as missing: it is what an import leaves until its last step.
+ */
 export const OPEN = script(`${KEY_NAMES}
 if redis.call('HEXISTS', meta, 'lost') == 1 then return { '${FORMAT}', '' } end
 if redis.call('HEXISTS', meta, 'format') == 0 then
@@ -31,6 +34,7 @@ if redis.call('HEXISTS', meta, 'format') == 0 then
 end
 local format = redis.call('HGET', meta, 'format')
 if format ~= '${FORMAT}' then return { format, '' } end
+if ARGV[1] ~= 'true' and redis.call('HGET', meta, 'head') == '0' then return { 'absent', '' } end
 redis.call('HSETNX', meta, 'id', redis.call('HGET', meta, 'stamp') .. '-' .. ARGV[2])
 return { format, redis.call('HGET', meta, 'id') }`);
 
