@@ -102,7 +102,9 @@ export function withoutSecrets(thrown: unknown, { username, password }: Endpoint
   const first: unknown = thrown instanceof AggregateError ? thrown.errors[0] : thrown;
   // A user name without a password is a token on some servers.
   const secret = password ?? username;
-  const message = secret ? messageOf(first).replaceAll(secret, '***') : messageOf(first);
+  // A Redis that lacks a command echoes its arguments cut short, and part of a password cannot be searched for.
+  const text = messageOf(first).replace(/, with args beginning.*/s, '');
+  const message = secret ? text.replaceAll(secret, '***') : text;
   return Object.assign(new Error(message), { code: codeOf(first) });
 }
 

@@ -113,9 +113,7 @@ export class Connection {
   }
 
   #explain(thrown: unknown): ClusterError {
-    // A server that lacks a command echoes its arguments cut short, and part of a password cannot be searched for.
-    const text = thrown instanceof this.#driver.ErrorReply && thrown.message.replace(/, with args beginning.*/s, '');
-    const cause = withoutSecrets(text ? new Error(text) : thrown, this.#endpoint);
+    const cause = withoutSecrets(thrown, this.#endpoint);
     if (thrown instanceof this.#driver.ErrorReply) {
       const [, host, port] = /^MOVED \d+ (.*):(\d+)$/.exec(thrown.message) ?? [];
       if (port) this.movedTo = { host: host || this.#endpoint.host, port: Number(port) };
