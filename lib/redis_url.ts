@@ -103,7 +103,7 @@ export function withoutSecrets(thrown: unknown, { username, password }: Endpoint
   // A user name without a password is a token on some servers.
   const secret = password ?? username;
   // A Redis that lacks a command echoes its arguments cut short, and part of a password cannot be searched for.
-  const text = messageOf(first).replace(/, with args beginning.*/s, '');
+  const text = messageOf(first).replace(/(, with args beginning with: ).*/s, '$1***');
   const message = secret ? text.replaceAll(secret, '***') : text;
   return Object.assign(new Error(message), { code: codeOf(first) });
 }
