@@ -4,8 +4,8 @@ const { format, formatRatio, judge } = require('./report');
 const MARGIN = 20;
 const PANEL = 420;
 const GAP = 30;
-const LABEL = 162;
-const BAR = 183;
+const LABEL = 190;
+const BAR = 155;
 const ROW = 20;
 const HEADING = 44;
 
