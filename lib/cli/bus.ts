@@ -4,6 +4,7 @@ import { PubSub } from '../bus/index.js';
 import { decode, MAX_BYTES } from '../bus/payload.js';
 import { codeOf, messageOf } from '../errors.js';
 import { complain, Exit, plainText, UsageError, wholeFlag } from './command.js';
+import { lineBatches } from './lines.js';
 import type { Command, Flags } from './command.js';
 
 const SHARING = { scope: { type: 'string' }, port: { type: 'string' } } as const;
@@ -81,17 +82,10 @@ ${SHARING_HELP}`,
 
 /** The lines of standard input that are not blank, as many at a time as have come. */
 async function* linesOf(signal: AbortSignal): AsyncGenerator<string[]> {
-  const tidy = (lines: string[]): string[] =>
-    lines.map(line => line.replace(/^\uFEFF/, '')).filter(line => line.trim());
-  let partial = '';
-  for await (const chunk of addAbortSignal(signal, process.stdin.setEncoding('utf8')) as AsyncIterable<string>) {
-    const lines = chunk.split(/[\r\n]/);
-    lines[0] = partial + lines[0]!;
-    partial = lines.pop()!;
-    yield tidy(lines);
-    if (partial.length > MAX_BYTES) throw new UsageError(`a line is longer than ${MAX_BYTES} bytes`);
+  const tooLong = (): Error => new UsageError(`a line is longer than ${MAX_BYTES} bytes`);
+  for await (const lines of lineBatches(addAbortSignal(signal, process.stdin), /[\r\n]/, MAX_BYTES, tooLong)) {
+    yield lines.map(line => line.replace(/^\uFEFF/, '')).filter(line => line.trim());
   }
-  yield tidy([partial]);
 }
 
 const sub: Command = {

@@ -9,6 +9,7 @@ import type { Operation, Store } from '../state/index.js';
 import { MAX_CHANGE_SIZE } from '../state/json.js';
 import { VERBS } from '../state/tree/operations.js';
 import { type Command, complain, Exit } from './command.js';
+import { lineBatches } from './lines.js';
 import { findRounded, listenFromStart, withStore } from './state.js';
 
 const MAX_UNREAD = 64 * 2 ** 20;
@@ -33,16 +34,8 @@ function parseRequest(line: string): unknown[] {
 }
 
 async function* linesOf(input: Readable): AsyncGenerator<string> {
-  let rest = '';
-  for await (const chunk of input.setEncoding('utf8') as AsyncIterable<string>) {
-    const lines = chunk.split('\n');
-    lines[0] = rest + lines[0];
-    rest = lines.pop()!;
-    yield* lines;
-    if (rest.length > MAX_CHANGE_SIZE)
-      throw new ClusterError('TOO_LARGE', `a line is over ${MAX_CHANGE_SIZE} characters`);
-  }
-  yield rest;
+  const tooLong = (): Error => new ClusterError('TOO_LARGE', `a line is over ${MAX_CHANGE_SIZE} characters`);
+  for await (const lines of lineBatches(input, '\n', MAX_CHANGE_SIZE, tooLong)) yield* lines;
 }
 
 /** Ends `input` once it has nothing more to give: what an exited program wrote is all in the kernel by now. */

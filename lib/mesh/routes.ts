@@ -1,16 +1,19 @@
 import { ClusterError } from '../errors.js';
-import type { Caller, Context, Machine, Peer, PeerEvent, Watch } from '../state/engine/machine.js';
+import {
+  type Caller,
+  type Context,
+  type Machine,
+  notAttached,
+  type Peer,
+  type PeerEvent,
+  type Watch,
+} from '../state/engine/machine.js';
 import type { Json } from '../state/json.js';
 import { Directory } from './directory.js';
 import { type Member, memberOf } from './member.js';
 import { Watchers } from './presence.js';
 import { Sorting } from './sorting.js';
 import type { Outcome, Route } from './wire.js';
-
-/** Makes the session send the call again, once it has attached. */
-function notAttached(): ClusterError {
-  return new ClusterError('NOT_ATTACHED', 'the peer must join again');
-}
 
 /** A leader's router. It stores nothing: it is an index of the registry. */
 export class Routes implements Machine {

@@ -1,10 +1,18 @@
 import { randomBytes } from 'node:crypto';
-import { ClusterError, codeOf } from '../../errors.js';
+import { codeOf } from '../../errors.js';
 import type { Json } from '../json.js';
 import type { HostLink, OpenStorage, Storage } from '../storage/storage.js';
 import { Attachment, type News, type Part } from './attachment.js';
 import { type Done, Log } from './log.js';
-import type { Caller, Context, Letter, Machines, Peer, PeerDirectory } from './machine.js';
+import {
+  type Caller,
+  type Context,
+  type Letter,
+  type Machines,
+  notAttached,
+  type Peer,
+  type PeerDirectory,
+} from './machine.js';
 import { type PeerCommand, Peers, type Restoration } from './peers.js';
 import { type Relayed, Roster } from './roster.js';
 import { State } from './state.js';
@@ -305,9 +313,4 @@ export class Engine {
   #report(error: unknown): void {
     for (const attachment of this.#roster.attachments.values()) attachment.tell('error', error);
   }
-}
-
-/** The call was not run. Its sender attaches and sends it again, so users never see this. */
-function notAttached(): ClusterError {
-  return new ClusterError('NOT_ATTACHED', 'the peer has not attached to this leader');
 }

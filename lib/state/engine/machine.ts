@@ -1,3 +1,4 @@
+import { ClusterError } from '../../errors.js';
 import type { Json } from '../json.js';
 
 /** One open store or mesh client. Peers are part of the replicated state, so every host sees them all. */
@@ -73,3 +74,8 @@ export interface Context {
 }
 
 export type Machines = Record<string, (context: Context) => Machine>;
+
+/** The call was not run. Its sender attaches and sends it again, so users never see this. */
+export function notAttached(): ClusterError {
+  return new ClusterError('NOT_ATTACHED', 'the peer has not attached to this leader');
+}
